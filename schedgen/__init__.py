@@ -1,0 +1,78 @@
+"""Hyperparameter schedules: infinite generators that compose, resume and resolve from configs."""
+
+from .arithmetic import add, clip, multiply, rounded
+from .binding import bind
+from .combinators import chain, cooldown, resumed, skip, stretch, warmup
+from .configs import from_config
+from .cycles import cycle
+from .errors import ScheduleError
+from .expressions import parse
+from .plateaus import plateau
+from .recipes import (
+    cosine_restarts,
+    cyclic,
+    inverse_sqrt,
+    one_cycle,
+    warmup_cosine,
+    warmup_linear,
+    wsd,
+)
+from .registration import get, names, register
+from .schedule import Schedule, as_schedule
+from .shapes import (
+    constant,
+    cosine,
+    exponential,
+    from_function,
+    from_values,
+    inverse_time,
+    linear,
+    piecewise,
+    polynomial,
+    ramp,
+    step_decay,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Schedule",
+    "ScheduleError",
+    "add",
+    "as_schedule",
+    "bind",
+    "chain",
+    "clip",
+    "constant",
+    "cooldown",
+    "cosine",
+    "cosine_restarts",
+    "cycle",
+    "cyclic",
+    "exponential",
+    "from_config",
+    "from_function",
+    "from_values",
+    "get",
+    "inverse_sqrt",
+    "inverse_time",
+    "linear",
+    "multiply",
+    "names",
+    "one_cycle",
+    "parse",
+    "piecewise",
+    "plateau",
+    "polynomial",
+    "ramp",
+    "register",
+    "resumed",
+    "rounded",
+    "skip",
+    "step_decay",
+    "stretch",
+    "warmup",
+    "warmup_cosine",
+    "warmup_linear",
+    "wsd",
+]

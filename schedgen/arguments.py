@@ -1,0 +1,183 @@
+"""Argument checks. Each returns the clean value or raises `ScheduleError`."""
+
+from __future__ import annotations
+
+import ast
+import math
+import numbers
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .errors import ScheduleError, brief, suggest
+
+MAX_STEP = 2**53
+MAX_VALUES = 10**8
+
+Steps = float | str
+"""A number of steps or, beside `total_steps`, a percentage such as "10%"."""
+
+T = TypeVar("T")
+
+_COMMENT = re.compile(r"[#;].*", re.DOTALL)
+_COMMA = re.compile(r"[-+]?\d[\d.]*(,\s*\d[\d.]*)+([eE][-+]?\d+)?%?")
+_WORDS = {"true": True, "false": False, "null": None, "none": None}
+
+
+def refuse(name: str, value: object, problem: str) -> ScheduleError:
+    return ScheduleError(f"{name}={brief(value)} {problem}")
+
+
+def from_text(text: str) -> Any:
+    """Read what a config hands over as text: `.001`, `10_000`, `[0.5, .1]`, `100 # note`."""
+    bare = _COMMENT.sub("", text).strip()
+    if bare.lower() in _WORDS:
+        return _WORDS[bare.lower()]
+    if bare[:1] in ("[", '"', "'"):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                value = ast.literal_eval(bare)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return bare
+        return value if isinstance(value, (str, list)) else bare
+    for kind in (int, float):
+        try:
+            return kind(bare)
+        except ValueError:
+            pass
+    return bare
+
+
+def number(name: str, value: Any) -> float:
+    """A finite float."""
+    given = from_text(value) if isinstance(value, str) else value
+    if isinstance(given, str) and _COMMA.fullmatch(given):
+        raise refuse(
+            name,
+            value,
+            "has a comma. Write a decimal point (0.001), no thousands separator (10000), "
+            "and brackets round a list ([1, 2]).",
+        )
+    if isinstance(given, bool) or not isinstance(given, (numbers.Real, str)):
+        raise refuse(name, value, f"is not a number but a {type(value).__name__}. Give a number.")
+    try:
+        result = float(given)
+    except ValueError:
+        raise refuse(name, value, "is not a number. Write one such as 0.001 or 1e-3.") from None
+    except OverflowError:
+        result = math.inf
+    if not math.isfinite(result):
+        raise refuse(name, value, "is not finite. Give a finite number.")
+    return result
+
+
+def positive(name: str, value: Any) -> float:
+    result = number(name, value)
+    if result <= 0:
+        raise refuse(name, value, "must be above zero.")
+    return result
+
+
+def non_negative(name: str, value: Any) -> float:
+    result = number(name, value)
+    if result < 0:
+        raise refuse(name, value, "must be zero or more.")
+    return result
+
+
+def _within_limit(name: str, value: Any) -> float:
+    result = non_negative(name, value)
+    if result > MAX_STEP or (isinstance(value, numbers.Integral) and int(value) > MAX_STEP):
+        raise refuse(name, value, "is past the limit of 2**53 steps. Give a smaller number.")
+    return result
+
+
+def whole(name: str, value: Any, least: int = 0) -> int:
+    """A position or a count."""
+    if type(value) is int and least <= value <= MAX_STEP:
+        return value
+    result = _within_limit(name, value)
+    if not result.is_integer() or result < least:
+        raise refuse(name, value, f"must be a whole number, {least} or more.")
+    return int(result)
+
+
+def length(name: str, value: Any, *, zero: bool = False, total: float | None = None) -> float:
+    """A number of steps. With `total`, a percentage of it is allowed."""
+    if isinstance(value, str) and value.endswith("%") and not _COMMA.fullmatch(value):
+        if total is None:
+            raise refuse(
+                name, value, "is a percentage, but there is no total to take it of. Give steps."
+            )
+        result = _share(name, value, total)
+    else:
+        result = _within_limit(name, value)
+    if 0 < result < 1:
+        remedy = "Give a number of steps, not a share."
+        if total is not None:
+            remedy = f'For that share of total_steps write "{result * 100:g}%".'
+        raise refuse(name, value, f"is less than one step. {remedy}")
+    if result == 0 and not zero:
+        raise refuse(name, value, "must be at least one step.")
+    return result
+
+
+def _share(name: str, text: str, total: float) -> float:
+    try:
+        percent = non_negative(name, text[:-1])
+    except ScheduleError:
+        percent = math.inf
+    if percent > 100:
+        raise refuse(name, text, 'is not a percentage from "0%" to "100%".')
+    nearest = math.floor(Fraction(repr(percent)) * Fraction(total) / 100 + Fraction(1, 2))
+    return float(max(nearest, 1)) if percent else 0.0
+
+
+def remainder(total: float, *, zero: bool = False, **phases: float) -> float:
+    """The steps that `phases` leave of `total_steps`: one or more or, with `zero`, any."""
+    left = total - sum(phases.values())
+    if left < (-1e-9 if zero else 1):
+        used = " + ".join(f"{name}={steps:.15g}" for name, steps in phases.items())
+        problem = "does not fit in" if zero else "leaves no step to decay in"
+        raise ScheduleError(
+            f"{used} {problem} total_steps={total:.15g}, which counts from step 0. "
+            f"Raise total_steps or lower {' or '.join(phases)}."
+        )
+    return max(left, 0.0)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise refuse(name, value, "must be true or false.")
+    return bool(value)
+
+
+def choice(name: str, value: Any, choices: Iterable[str]) -> str:
+    options = list(choices)
+    if not isinstance(value, str) or value not in options:
+        near = suggest(value, options) if isinstance(value, str) else ""
+        raise refuse(name, value, f"must be one of {', '.join(map(repr, options))}.{near}")
+    return value
+
+
+def each(name: str, values: Any, check: Callable[[str, Any], T], *, empty: bool = False) -> list[T]:
+    """A list whose items all pass `check`."""
+    if not isinstance(values, list):
+        raise refuse(name, values, "is not a list. Write numbers in brackets, such as [100, 200].")
+    if not values and not empty:
+        raise refuse(name, values, "is empty. Give at least one number.")
+    return [check(f"{name}[{index}]", item) for index, item in enumerate(values)]
+
+
+def rising(name: str, values: list[int], *, repeats: bool = False) -> list[int]:
+    for before, after in zip(values, values[1:], strict=False):
+        if after < before or (after == before and not repeats):
+            raise refuse(
+                name, values, f"must rise, but {after} follows {before}. They count from step 0."
+            )
+    return values

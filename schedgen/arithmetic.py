@@ -1,0 +1,104 @@
+"""Combinators that work on values, step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import arguments as check
+from .combinators import children
+from .curve import Array, Constant, Curve, longest
+from .errors import ScheduleError
+from .registration import register
+from .schedule import ScheduleLike, child
+
+
+class Fold(Curve):
+    """Curves joined by a ufunc, from the left."""
+
+    def __init__(self, join: np.ufunc, curves: Sequence[Curve]) -> None:
+        super().__init__(*curves)
+        self.join, self.length = join, longest(curves)
+        first = curves[0]
+        if isinstance(first, Fold) and first.join is join:  # so that a long sum stays flat
+            self.children = (*first.children, *curves[1:])
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        values = self.children[0](t, left)
+        for curve in self.children[1:]:
+            values = self.join(values, curve(t, left))
+        return values
+
+
+class Rounded(Curve):
+    integral = True
+
+    def __init__(self, curve: Curve, multiple: int) -> None:
+        super().__init__(curve)
+        self.curve, self.multiple, self.length = curve, multiple, curve.length
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        given = self.curve(t, left)
+        values = np.maximum(np.floor(given / self.multiple + 0.5), 1) * self.multiple
+        # What an int64 cannot hold is an overflow, and is reported as one.
+        return np.where(np.isfinite(given) & (values < 2.0**63), values, given * np.inf)
+
+
+@register("schedgen.add.v1")
+def add(*schedules: ScheduleLike) -> Curve:
+    """Add schedules: the `+` operator, for configs.
+
+        value(t) = schedules[0](t) + schedules[1](t) + ...
+
+    >>> add([1, 2], 0.5).values(3).tolist()
+    [1.5, 2.5, 2.5]
+    """
+    return Fold(np.add, children(schedules))
+
+
+@register("schedgen.multiply.v1")
+def multiply(*schedules: ScheduleLike) -> Curve:
+    """Multiply schedules: the `*` operator, for configs.
+
+        value(t) = schedules[0](t) * schedules[1](t) * ...
+
+    >>> multiply([1, 2], 0.5).values(3).tolist()
+    [0.5, 1.0, 1.0]
+    """
+    return Fold(np.multiply, children(schedules))
+
+
+@register("schedgen.clip.v1")
+def clip(
+    schedule: ScheduleLike, low: ScheduleLike | None = None, high: ScheduleLike | None = None
+) -> Curve:
+    """Keep the schedule between two bounds, which may be schedules themselves.
+
+        value(t) = min(max(schedule(t), low(t)), high(t))
+
+    >>> clip([0, 2, 4], low=1, high=3).values(3).tolist()
+    [1.0, 2.0, 3.0]
+    """
+    body = child("schedule", schedule)
+    lower = None if low is None else child("low", low)
+    upper = None if high is None else child("high", high)
+    if lower is None and upper is None:
+        raise ScheduleError("got neither low nor high. Give at least one bound.")
+    if isinstance(lower, Constant) and isinstance(upper, Constant) and lower.value > upper.value:
+        raise check.refuse("low", low, f"is above high={high!r}. Swap them.")
+    if lower is not None:
+        body = Fold(np.maximum, [body, lower])
+    return body if upper is None else Fold(np.minimum, [body, upper])
+
+
+@register("schedgen.rounded.v1")
+def rounded(schedule: ScheduleLike, multiple: int = 1) -> Curve:
+    """Give ints, for batch sizes: the nearest multiple, ties up, and at least one multiple.
+
+        value(t) = multiple * max(floor(schedule(t) / multiple + 0.5), 1)
+
+    >>> rounded([1, 12, 19.9], multiple=8).values(3).tolist()
+    [8, 16, 16]
+    """
+    return Rounded(child("schedule", schedule), check.whole("multiple", multiple, least=1))

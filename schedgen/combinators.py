@@ -1,0 +1,310 @@
+"""Combinators that arrange schedules in time."""
+
+from __future__ import annotations
+
+import bisect
+import copy
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import arguments as check
+from .arguments import Steps
+from .curve import Array, Break, Constant, Curve, divide, not_finite, shift, snap
+from .easing import Blend, Ramp, Shape, easing
+from .errors import ScheduleError, brief
+from .registration import register
+from .schedule import Schedule, ScheduleLike, child, coerce
+
+
+class Phases(Curve):
+    """Curves one after another, each from its own time 0."""
+
+    def __init__(self, curves: Sequence[Curve], starts: Sequence[float], length: float | None):
+        super().__init__(*curves)
+        self.starts: list[float] = snap(np.array(starts, dtype=np.float64)).tolist()
+        # A fractional start can stand for a whole step of an outer clock: do not miss it by an ulp.
+        self.edges = [s if s.is_integer() else s - 1e-9 for s in self.starts]
+        self.length = None if length is None else float(snap(length))
+        self.integral = all(curve.integral for curve in curves)
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        edges, find = (self.starts, bisect.bisect_left) if left else (self.edges, bisect.bisect)
+        first, last = max(find(edges, float(t[0])) - 1, 0), max(find(edges, float(t[-1])) - 1, 0)
+        if first == last:
+            return self.children[first](shift(t, -self.starts[first]), left)
+        cuts = t.searchsorted(edges[first + 1 : last + 1], "right" if left else "left").tolist()
+        values = np.empty(len(t))
+        for i, (low, high) in enumerate(itertools.pairwise([0, *cuts, len(t)]), first):
+            if low < high:
+                values[low:high] = self.children[i](shift(t[low:high], -self.starts[i]), left)
+        return values
+
+    def _locate(self, t: float) -> tuple[Curve, float]:
+        i = bisect.bisect(self.edges, t) - 1
+        return self.children[i], float(shift(t, -self.starts[i]))
+
+    def one(self, t: float) -> float:
+        curve, time = self._locate(t)
+        return curve.one(time)
+
+    def in_force(self, t: float) -> Iterable[tuple[Curve, float]]:
+        return [self._locate(t)]
+
+    def breaks(self) -> list[Break]:
+        found = []
+        ends = [*self.starts[1:], math.inf]
+        for curve, start, end in zip(self.children, self.starts, ends, strict=True):
+            if 0 < start < end:
+                found.append(Break(start, "phase"))
+            found += [
+                Break(start + t, kind) for t, kind in curve.breaks() if start + t < end - 1e-9
+            ]
+        return found
+
+
+class Skip(Curve):
+    def __init__(self, curve: Curve, steps: float) -> None:
+        super().__init__(curve)
+        self.curve, self.steps, self.integral = curve, steps, curve.integral
+        self.length = None if curve.length is None else max(curve.length - steps, 0)
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        return self.curve(shift(t, self.steps), left)
+
+    def one(self, t: float) -> float:
+        return self.curve.one(float(shift(t, self.steps)))
+
+    def in_force(self, t: float) -> Iterable[tuple[Curve, float]]:
+        return [(self.curve, float(shift(t, self.steps)))]
+
+    def breaks(self) -> list[Break]:
+        return [Break(t - self.steps, kind) for t, kind in self.curve.breaks() if t > self.steps]
+
+
+class Stretch(Curve):
+    def __init__(self, curve: Curve, factor: float, staircase: bool) -> None:
+        super().__init__(curve)
+        self.curve, self.factor, self.staircase = curve, factor, staircase
+        self.length = None if curve.length is None else self._outer(curve.length)
+        self.integral = curve.integral
+
+    def _outer(self, t: float) -> float:
+        with np.errstate(all="ignore"):
+            return float(snap(t * self.factor))
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        return self.curve(divide(t, self.factor, self.staircase, left), left and not self.staircase)
+
+    def in_force(self, t: float) -> Iterable[tuple[Curve, float]]:
+        return [(self.curve, float(divide(t, self.factor, self.staircase)))]
+
+    def breaks(self) -> list[Break]:
+        return [
+            Break(self._outer(math.ceil(t) if self.staircase else t), kind)
+            for t, kind in self.curve.breaks()
+        ]
+
+
+class Held(Curve):
+    """A curve's value at one time, for ever. It is read anew, so it follows a plateau's cuts."""
+
+    def __init__(self, curve: Curve, time: float) -> None:
+        super().__init__(curve)
+        self.curve, self.time = curve, time
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        return self.curve(np.array([self.time])).repeat(len(t))
+
+
+def _value_at(curve: Curve, t: float) -> float:
+    value = curve.one(t)
+    if not math.isfinite(value):
+        raise not_finite(t, value)
+    return value
+
+
+@register("schedgen.warmup.v1")
+def warmup(
+    schedule: ScheduleLike,
+    steps: float,
+    *,
+    start: float = 0.0,
+    shape: Shape = "linear",
+    overlap: bool = False,
+) -> Curve:
+    """Ease from `start` to the schedule's first value, then run it from its step 0.
+
+        value(t) = shape(start, schedule(0), t / steps), then schedule(t - steps)
+
+    With `overlap` the schedule's clock runs from the outset, and the easing aims at its current
+    value. `steps = 0` is no warmup.
+
+    >>> warmup([1.0, 0.5], 2).values(5).tolist()
+    [0.0, 0.5, 1.0, 0.5, 0.5]
+    """
+    body, steps = child("schedule", schedule), check.length("steps", steps, zero=True)
+    start, overlap = check.number("start", start), check.flag("overlap", overlap)
+    first = _value_at(body, 0.0)
+    ease = easing(shape, start, first) if steps else easing(shape)
+    length = 0.0 if isinstance(schedule, (int, float, str)) else body.length
+    if length is not None:
+        length = max(length, steps) if overlap else length + steps
+    if not steps:
+        return Phases([body], [0], length)
+    if overlap:
+        rise = Blend(Constant(start), body, steps, ease)
+        return Phases([rise, Skip(body, steps)], [0, steps], length)
+    if body.trackers:
+        return Phases(
+            [Blend(Constant(start), Held(body, 0.0), steps, ease), body], [0, steps], length
+        )
+    return Phases([Ramp(start, first, steps, ease), body], [0, steps], length)
+
+
+@register("schedgen.cooldown.v1")
+def cooldown(
+    schedule: ScheduleLike,
+    steps: Steps,
+    total_steps: float,
+    *,
+    end: float = 0.0,
+    shape: Shape = "linear",
+) -> Curve:
+    """Run the schedule, then ease to `end` over the last `steps` of `total_steps`.
+
+        value(t) = schedule(t) until s = total_steps - steps,
+                   then shape(schedule(s), end, (t - s) / steps)
+
+    Put it outermost, so that `total_steps` counts the whole run.
+
+    >>> cooldown(1.0, "50%", total_steps=4).values(6).tolist()
+    [1.0, 1.0, 1.0, 0.5, 0.0, 0.0]
+    """
+    body, end = child("schedule", schedule), check.number("end", end)
+    total = check.length("total_steps", total_steps)
+    steps = check.length("steps", steps, zero=True, total=total)
+    begin = float(snap(check.remainder(total, zero=True, steps=steps), total))
+    tail: Curve
+    if not steps:
+        easing(shape)
+        tail = Constant(end)
+    elif body.lazy or body.trackers:  # the value at `begin` is not known yet
+        ease = easing(shape, end) if body.lazy else easing(shape, _value_at(body, begin), end)
+        tail = Blend(Held(body, begin), Constant(end), total - begin, ease)
+    else:
+        last = _value_at(body, begin)
+        tail = Ramp(last, end, total - begin, easing(shape, last, end))
+    return Phases([body, tail], [0, begin], total)
+
+
+@register("schedgen.chain.v1")
+def chain(
+    *schedules: ScheduleLike,
+    milestones: Sequence[int] | None = None,
+    durations: Sequence[float] | None = None,
+) -> Curve:
+    """Run schedules one after another, each from its own step 0. The last runs for ever.
+
+        value(t) = schedules[i](t - the step at which i begins)
+
+    `milestones` are the steps at which the next begins; `durations` say how long each but the
+    last runs. With neither, each runs for its own length.
+
+    >>> chain(0.5, 0.3, milestones=[3]).values(5).tolist()
+    [0.5, 0.5, 0.5, 0.3, 0.3]
+    """
+    curves = children(schedules)
+    starts: list[float]
+    if milestones is not None and durations is not None:
+        raise ScheduleError("got both milestones and durations. Give one of them.")
+    if milestones is not None:
+        marks = check.each("milestones", milestones, lambda n, v: check.whole(n, v, 1), empty=True)
+        _need_one_fewer(curves, "milestones", marks)
+        starts = [0, *check.rising("milestones", marks)]
+    else:
+        if durations is None:
+            spans = [_own_length(i, curve) for i, curve in enumerate(curves[:-1])]
+        else:
+            spans = check.each(
+                "durations", durations, lambda n, v: check.length(n, v, zero=True), empty=True
+            )
+            _need_one_fewer(curves, "durations", list(durations))
+        # Long doubles keep the sum of many fractional spans within an ulp.
+        starts = np.cumsum([0, *spans], dtype=np.longdouble).astype(np.float64).tolist()
+    last = curves[-1].length
+    return Phases(curves, starts, None if last is None else starts[-1] + last)
+
+
+def children(schedules: Sequence[Any]) -> list[Curve]:
+    """The curves of a `*schedules` argument."""
+    if not schedules:
+        raise ScheduleError(
+            "got no schedules. Give at least one; in a config, as sections named [<this>.*.name]."
+        )
+    return [child(f"schedules[{i}]", schedule) for i, schedule in enumerate(schedules)]
+
+
+def _need_one_fewer(curves: Sequence[Curve], name: str, given: Sequence[float]) -> None:
+    if len(given) != len(curves) - 1:
+        raise ScheduleError(
+            f"{len(curves)} schedules need {len(curves) - 1} {name}, got {len(given)}: "
+            f"{brief(given)}. The last schedule runs for ever."
+        )
+
+
+def _own_length(index: int, curve: Curve) -> float:
+    if curve.length is None:
+        raise ScheduleError(
+            f"schedules[{index}] is endless, so the next would never begin. "
+            "Give milestones or durations."
+        )
+    return curve.length
+
+
+@register("schedgen.skip.v1")
+def skip(schedule: ScheduleLike, steps: float) -> Curve:
+    """Begin at the schedule's step `steps`.
+
+        value(t) = schedule(t + steps)
+
+    >>> skip([1, 2, 3], 1).values(3).tolist()
+    [2.0, 3.0, 3.0]
+    """
+    return Skip(child("schedule", schedule), check.length("steps", steps, zero=True))
+
+
+@register("schedgen.stretch.v1")
+def stretch(schedule: ScheduleLike, factor: float, *, staircase: bool = False) -> Curve:
+    """Run the schedule `factor` times slower. With `staircase`, one value lasts an epoch.
+
+        value(t) = schedule(t / factor)    (floored if staircase)
+
+    >>> stretch([1, 2], 2).values(5).tolist()
+    [1.0, 1.0, 2.0, 2.0, 2.0]
+    """
+    body, by = child("schedule", schedule), check.positive("factor", factor)
+    if not 1 / check.MAX_STEP <= by <= check.MAX_STEP:
+        raise check.refuse("factor", factor, "is past the limit of 2**53 steps either way.")
+    return Stretch(body, by, check.flag("staircase", staircase))
+
+
+@register("schedgen.resumed.v1")
+def resumed(schedule: ScheduleLike, state: Mapping[str, Any]) -> Schedule:
+    """Begin where a saved state stood, with its plateau cuts. `schedgen resume` writes this.
+
+        value(t) = schedule(t + state["step"])
+
+    >>> resumed([1, 2, 3], {"version": 1, "step": 1, "plateaus": []}).values(3).tolist()
+    [2.0, 3.0, 3.0]
+    """
+    body = copy.copy(coerce("schedule", schedule))
+    try:
+        body.load_state_dict(state)
+    except ScheduleError as error:
+        problem = str(error).removeprefix("load_state_dict: ")
+        raise ScheduleError(f"state does not fit: {problem}") from None
+    return body

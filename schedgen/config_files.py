@@ -1,0 +1,123 @@
+"""Reading and writing config text, and finding one's way in a config."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from .errors import ScheduleError, brief, describe_error, suggest
+
+MAX_CHARACTERS = 2 * 10**6
+MAX_SECTIONS = 5000  # confection takes time that grows with their square
+
+ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+    except (OSError, ValueError) as error:
+        raise ScheduleError(
+            f"{path}: cannot be read: {getattr(error, 'strerror', error)}."
+        ) from None
+    if "\0" in text:
+        raise ScheduleError(f"{path}: is binary or UTF-16. Save the config as UTF-8 text.")
+    if len(text) > MAX_CHARACTERS or text.count("\n[") > MAX_SECTIONS:
+        raise ScheduleError(
+            f"{path}: is past the limit for a config of 2 MB and {MAX_SECTIONS} sections."
+        )
+    return text
+
+
+def load(
+    source: ConfigSource, overrides: Mapping[str, Any] | None = None, *, interpolate: bool = True
+) -> Any:
+    """A `Config` from a path, a dict or a `Config`. The source is never changed."""
+    from confection import Config
+
+    if not isinstance(source, (Mapping, str, os.PathLike)):
+        raise ScheduleError(f"config={brief(source)} is not a dict, a Config or a path.")
+    is_file = not isinstance(source, Mapping)
+    if not is_file and not overrides and getattr(source, "is_interpolated", True):
+        return source
+    text = None if isinstance(source, Mapping) else read_text(source)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*single-quoted")
+            text = Config(source).to_str(interpolate=False) if text is None else text  # type: ignore[arg-type]
+            config = Config().from_str(
+                text, interpolate=interpolate, overrides=dict(overrides or {})
+            )
+    except Exception as error:  # confection lets through whatever configparser raises
+        where = source if is_file else "config"
+        raise ScheduleError(f"{where}: is not a valid config: {explain(error)}") from None
+    if not config:
+        raise ScheduleError(f"{source}: is empty: it has no [section].")
+    return config
+
+
+def explain(error: Exception) -> str:
+    """One of confection's errors as a line."""
+    problems = [
+        f"{'.'.join(map(str, problem.get('loc', ())))}: {problem.get('msg')}"
+        for problem in getattr(error, "errors", None) or ()
+    ]
+    text = "; ".join(problems) or getattr(error, "desc", None) or describe_error(error)
+    return " ".join(text.split())[:400]
+
+
+def is_block(value: object) -> bool:
+    return isinstance(value, Mapping) and "@schedules" in value
+
+
+def find_blocks(node: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, Any]]:
+    """The outermost `@schedules` blocks, each with its section's name."""
+    if is_block(node):
+        yield section, node
+        return
+    for key, value in node.items():
+        if isinstance(value, Mapping):
+            yield from find_blocks(value, f"{section}.{key}" if section else key)
+
+
+def entry(config: Any, section: str, default: Any = None) -> Any:
+    """The value at a dotted name, or `default`."""
+    for key in section.split("."):
+        if not isinstance(config, Mapping) or key not in config:
+            return default
+        config = config[key]
+    return config
+
+
+def require(config: Mapping[str, Any], section: str) -> Any:
+    """The value at a dotted name, which must be there."""
+    if (value := entry(config, section)) is None:
+        known = [name for name, _ in find_blocks(config)]
+        offer = suggest(section, known) or f" Its schedules are in {brief(known)}."
+        raise ScheduleError(f"the config has no section [{section}].{offer}")
+    return value
+
+
+def format_block(section: str, block: Mapping[str, Any]) -> str:
+    """A block as text to paste: each section before its children, and no parent headers."""
+    if not re.fullmatch(r"[^\[\]\s.]+(\.[^\[\]\s.]+)*", section) or not section.isprintable():
+        raise ScheduleError(
+            f"section={brief(section)} cannot head a block. Write dotted names without spaces "
+            "or brackets, such as training.optimizer.learn_rate."
+        )
+    lines = [
+        f"{key} = {json.dumps(value).replace('$', '$$')}"
+        for key, value in block.items()
+        if not isinstance(value, Mapping)
+    ]
+    parts = [] if section.endswith(".*") else ["\n".join([f"[{section}]", *lines])]
+    for key, value in block.items():
+        if isinstance(value, Mapping):
+            parts.append(format_block(f"{section}.{key}", value))
+    return "\n\n".join(parts)

@@ -1,0 +1,112 @@
+"""`from_config`: build one schedule block, and nothing else in the config."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import catalogue
+
+from .arguments import from_text, refuse
+from .call import MAX_DEPTH
+from .config_files import ConfigSource, explain, find_blocks, load, require
+from .errors import ScheduleError, brief, describe_error
+from .registration import lookup, registry
+from .schedule import Schedule, coerce
+
+RATE_KEYS = ("learn_rate", "learning_rate", "lr")
+RATE_SECTION = "training.optimizer.learn_rate"
+
+
+def from_config(config: ConfigSource, section: str | None = None) -> Schedule:
+    """The schedule in one section of a dict, a `Config` or a config file.
+
+    Without `section` it takes the only schedule there, or else the learning rate.
+
+    >>> from_config({"rate": {"@schedules": "schedgen.constant.v1", "value": 0.5}})
+    constant(0.5)
+    """
+    if section is not None and not isinstance(section, str):
+        raise refuse("from_config: section", section, "is not a dotted name.")
+    loaded = load(config)
+    if section is not None:
+        return build(require(loaded, section), section)
+    blocks = dict(find_blocks(loaded))
+    rates = [name for name in blocks if name.rpartition(".")[2] in RATE_KEYS]
+    for candidates in (list(blocks), rates, [name for name in rates if name == RATE_SECTION]):
+        if len(candidates) == 1:
+            return build(blocks[candidates[0]], candidates[0])
+    if not blocks:
+        raise ScheduleError("from_config: the config has no @schedules block. Name a section.")
+    raise ScheduleError(f"from_config: name a section, one of {brief(list(blocks))}.")
+
+
+def build(value: Any, section: str) -> Schedule:
+    """The schedule for a block, number or list. An error names the innermost section at fault."""
+    resolved = _resolve(value, section, 0)
+    if isinstance(resolved, Mapping):
+        raise ScheduleError(f'[{section}] is not a schedule: it has no @schedules = "..." line.')
+    return coerce(f"[{section}] value", resolved)
+
+
+def _resolve(node: Any, section: str, depth: int) -> Any:
+    if not isinstance(node, Mapping):
+        return node
+    prefix = f"[{section}] " if section else ""
+    if depth > 2 * MAX_DEPTH + 2:
+        raise ScheduleError(f"{prefix}the nesting is past the limit of {MAX_DEPTH} deep.")
+    markers = [key for key in node if str(key).startswith("@")]
+    kwargs = {
+        key: _resolve(value, f"{section}.{key}".lstrip("."), depth + 1)
+        for key, value in node.items()
+        if key not in markers
+    }
+    if not markers:
+        return kwargs
+    starred = kwargs.pop("*", ())
+    try:
+        function = _function(node, markers)
+        return function(*(starred.values() if isinstance(starred, dict) else starred), **kwargs)
+    except Exception as error:
+        raise ScheduleError(f"{prefix}{describe_error(error)}") from error.__cause__
+
+
+def _function(block: Mapping[str, Any], markers: list[str]) -> Any:
+    marker, name = markers[0], block[markers[0]]
+    if len(markers) > 1 or not isinstance(name, str):
+        raise ScheduleError(
+            f"a block needs one name in quotes, got {brief(markers)}={brief(name)}."
+        )
+    if from_text(name) != name:
+        raise refuse(marker, name, "is not a name. Use double quotes, with no comment after them.")
+    if marker == "@schedules":
+        factory: Any = lookup(name)
+        if factory.origin.foreign:
+            _validate(name, block)
+        return factory
+    for package in ("spacy", "thinc"):
+        table = catalogue.Registry((package, marker[1:]), entry_points=True)
+        if name in table:
+            return table.get(name)
+    raise refuse(marker, name, "is not registered. Import the code that defines it (--code).")
+
+
+def _validate(name: str, block: Mapping[str, Any]) -> None:
+    """Refuse what confection would: other people's functions get its checks, not ours."""
+    import confection
+
+    class Registry(confection.registry):
+        schedules = registry
+
+    try:
+        Registry.fill({"block": dict(block)})
+    except confection.ConfigValidationError as error:
+        texts = [
+            f" {key}={brief(value)} arrived as text: write a number as JSON does (0.001, 10000), "
+            "with no comma and no comment after it."
+            for key, value in block.items()
+            if isinstance(value, str) and key != "@schedules"
+        ]
+        raise ScheduleError(
+            f"{name}: {explain(error).replace('block.', '')}.{''.join(texts)}"
+        ) from None

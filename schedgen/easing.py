@@ -1,0 +1,121 @@
+"""The table of easings behind every `shape=` argument, and the curves that follow one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import arguments as check
+from .curve import Array, Break, Curve, power
+from .errors import describe_error
+
+Shape = str | Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Easing:
+    """A way from `a` to `b` as `p` goes from 0 to 1."""
+
+    formula: Callable[[Any, Any, Any], Any]
+    scalar: bool = False  # the formula gives a float the same bits as an array, and never warns
+    from_start: bool = True  # it is `a` at p = 0; the user's function need not be
+
+    def __call__(self, a: Any, b: Any, p: Array) -> Array:
+        """The formula, with its ends assigned and not computed."""
+        values = np.where(p < 1, self.formula(a, b, np.where(p < 1, p, 0.0)), b)
+        return np.where(p > 0, values, a) if self.from_start else values
+
+
+EASINGS = {
+    "linear": Easing(lambda a, b, p: a + (b - a) * p, scalar=True),
+    "cosine": Easing(lambda a, b, p: b + (a - b) / 2 * (1 + np.cos(math.pi * p)), scalar=True),
+    "geometric": Easing(lambda a, b, p: a * power(b / a, p)),
+    "sqrt": Easing(lambda a, b, p: a + (b - a) * np.sqrt(p), scalar=True),
+    "constant": Easing(lambda a, b, p: a + 0 * p, scalar=True),
+}
+
+
+def easing(shape: Any, *points: float) -> Easing:
+    """Check a `shape` argument against the values that it must pass through."""
+    if callable(shape):
+        return _custom(shape)
+    name = check.choice("shape", shape, EASINGS)
+    if name == "geometric" and not (all(v > 0 for v in points) or all(v < 0 for v in points)):
+        raise check.refuse(
+            "shape",
+            shape,
+            f"cannot pass through {', '.join(f'{v:g}' for v in points[:10])}: start and end must "
+            "be nonzero and of one sign. Move them, or choose another shape.",
+        )
+    return EASINGS[name]
+
+
+def _custom(function: Callable[[Array], Array]) -> Easing:
+    wanted = "It must map a numpy array of shares in [0, 1) to as many finite numbers."
+    try:
+        with np.errstate(all="ignore"):
+            trial = np.asarray(function(np.array([0.0, 0.25, 0.5])), dtype=np.float64)
+    except Exception as error:
+        problem = f"failed with {describe_error(error)}. {wanted}"
+        raise check.refuse("shape", function, problem) from error
+    if trial.shape != (3,) or not np.isfinite(trial).all():
+        raise check.refuse("shape", function, f"gave {trial.tolist()}. {wanted}")
+
+    def formula(a: Any, b: Any, p: Array) -> Any:
+        return a + (b - a) * np.asarray(function(p), dtype=np.float64)
+
+    return Easing(formula, from_start=False)
+
+
+class Ramp(Curve):
+    """An easing between two numbers."""
+
+    length: float
+
+    def __init__(self, start: float, end: float, steps: float, ease: Easing) -> None:
+        super().__init__()
+        self.start, self.end, self.length, self.ease = start, end, steps, ease
+        self.scalar = ease.scalar and math.isfinite(end - start)
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        if t[0] >= self.length:
+            return np.full(len(t), self.end)
+        inside = t[0] > 0 and t[-1] < self.length
+        values: Array = (self.ease.formula if inside else self.ease)(
+            self.start, self.end, t / self.length
+        )
+        return values
+
+    def one(self, t: float) -> float:
+        if t >= self.length:
+            return self.end
+        if self.scalar and t > 0:
+            return float(self.ease.formula(self.start, self.end, t / self.length))
+        return super().one(t)
+
+    def breaks(self) -> list[Break]:
+        return [Break(self.length, "hold")]
+
+
+class Blend(Curve):
+    """An easing between two curves. They only lend their values, so they hear no metric."""
+
+    length: float
+
+    def __init__(self, start: Curve, end: Curve, steps: float, ease: Easing) -> None:
+        super().__init__(start, end)
+        self.length, self.ease = steps, ease
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        start, end = self.children
+        return self.ease(start(t, left), end(t, left), t / self.length)
+
+    def in_force(self, t: float) -> Iterable[tuple[Curve, float]]:
+        return ()
+
+    def breaks(self) -> list[Break]:
+        return [Break(self.length, "hold")]

@@ -1,0 +1,127 @@
+"""`parse`: schedules written as Python expressions, read without running any."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from .errors import ScheduleError, brief
+from .registration import get
+from .schedule import Schedule, coerce
+
+MAX_CHARACTERS = 10**6
+
+_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+_NUMBERS_ONLY: dict[type, Callable[[Any, Any], Any]] = {
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: lambda base, exponent: float(base) ** exponent,  # an int power could take for ever
+}
+_WORDS = {"true": True, "false": False, "null": None}
+
+
+def parse(text: str) -> Schedule:
+    """Read an expression of registered names, literals and arithmetic, such as a `repr`.
+
+    >>> parse("warmup(cosine(1e-3, 0, 10**3), 100) / 2")
+    multiply(warmup(cosine(0.001, 0, 1000), 100), 0.5)
+    >>> parse("warmup_linear.v1(1.0, 2, 10)").at(1)
+    0.5
+    """
+    if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
+        raise ScheduleError(
+            f"parse: text={brief(text)} must be a string of up to 10**6 characters."
+        )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(text.strip(), mode="eval")
+        return coerce("parse: text", _evaluate(tree.body))
+    except ScheduleError:
+        raise
+    except (SyntaxError, ValueError) as error:
+        cause = getattr(error, "msg", error)
+        raise ScheduleError(f"parse: {brief(text)} is not an expression: {cause}.") from None
+    except (RecursionError, MemoryError):
+        raise ScheduleError(f"parse: {brief(text)} is nested too deeply.") from None
+
+
+def _refuse(node: ast.AST, problem: str) -> ScheduleError:
+    return ScheduleError(f"parse: {brief(ast.unparse(node))} {problem}")
+
+
+def _evaluate(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(value=None | int() | float() | str() as value):
+            return value
+        case ast.Name(id=word) if word in _WORDS:
+            return _WORDS[word]
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return list(map(_evaluate, items))
+        case ast.Dict(keys=keys, values=values) if all(isinstance(k, ast.Constant) for k in keys):
+            return {_evaluate(k): _evaluate(v) for k, v in zip(keys, values, strict=True) if k}
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return -_operand(operand)
+        case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+            return _operand(operand)
+        case ast.BinOp():
+            return _arithmetic(node)
+        case ast.Call(func=func, args=args, keywords=keywords):
+            factory = get(_name(func))
+            kwargs = {word.arg: _evaluate(word.value) for word in keywords if word.arg}
+            if len(kwargs) != len(keywords):
+                raise _refuse(node, "must name each argument once.")
+            return factory(*map(_evaluate, args), **kwargs)
+        case ast.Name() | ast.Attribute():
+            raise _refuse(node, "is a bare name. Call a schedule, and put a string in quotes.")
+    raise _refuse(node, "is not allowed. Use registered names, literals and arithmetic.")
+
+
+def _operand(node: ast.expr) -> Any:
+    value = _evaluate(node)
+    if type(value) not in (int, float, Schedule):
+        raise _refuse(node, "is not a number or a schedule, so it takes no arithmetic.")
+    return value
+
+
+def _arithmetic(node: ast.BinOp) -> Any:
+    pending = [node]  # a long sum leans left: walk it without recursion
+    while isinstance(pending[-1].left, ast.BinOp):
+        pending.append(pending[-1].left)
+    value = _operand(pending[-1].left)
+    for step in reversed(pending):
+        other, kind = _operand(step.right), type(step.op)
+        numbers = not isinstance(value, Schedule) and not isinstance(other, Schedule)
+        apply = _OPERATORS.get(kind) or (_NUMBERS_ONLY.get(kind) if numbers else None)
+        if apply is None or (kind is ast.Div and isinstance(other, Schedule)):
+            raise _refuse(step, "is not allowed. Schedules take +, -, * and division by a number.")
+        try:
+            value = apply(value, other)
+            if numbers:  # whole results read as ints; large ones stay floats, and so stay small
+                value = int(value) if abs(value) <= 2**53 and value == int(value) else float(value)
+        except ScheduleError:
+            raise
+        except (ArithmeticError, TypeError) as error:
+            raise _refuse(step, f"has no value: {error}.") from None
+    return value
+
+
+def _name(node: ast.expr) -> str:
+    """The registry name in `cosine`, `schedgen.cosine`, `decaying.v1` or `get("decaying.v1")`."""
+    match node:
+        case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="schedgen"), attr=name) if (
+            name != "get"
+        ):
+            return name
+        case ast.Call(func=ast.Name(id="get"), args=[ast.Constant(value=str(name))], keywords=[]):
+            return name
+        case ast.Attribute():
+            return ast.unparse(node)
+    raise _refuse(node, "is not the name of a schedule.")

@@ -1,0 +1,290 @@
+"""`Schedule`: an infinite generator that knows where it is."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+import weakref
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from types import GeneratorType
+from typing import Any, Union, overload
+
+import numpy as np
+
+from . import arguments as check
+from . import state as states
+from .call import Call, Origin, builtin
+from .curve import Array, Curve, evaluate, not_finite
+from .errors import ScheduleError, UnsupportedError, brief
+from .lazy import Remembered, probe
+from .stream import Stream
+
+ScheduleLike = Union["Schedule", float, Sequence[float], Array, Iterator[float]]
+
+_behind: weakref.WeakKeyDictionary[Any, Schedule] = weakref.WeakKeyDictionary()
+
+
+# `itertools.chain` is a base for its `__next__` alone, which runs no Python code.
+class Schedule(itertools.chain, Generator[float, Any, None]):  # type: ignore[type-arg,misc]
+    """An infinite generator of hyperparameter values, with random access and a saved state.
+
+    Get one from a function such as `cosine`, or from `as_schedule`. Like any generator it has
+    one position, so each consumer needs a `copy.copy` of its own.
+
+    >>> from schedgen import linear
+    >>> rate = linear(1.0, 0.0, 4)
+    >>> next(rate), next(rate), rate.step, rate.value, rate.at(100)
+    (1.0, 0.75, 2, 0.5, 0.0)
+    """
+
+    _call: Call
+    _curve: Curve
+    _stream: Stream
+    __array_ufunc__ = None  # so that `numpy.float64(2) * schedule` comes to `__rmul__`
+
+    def __new__(cls, call: Call) -> Schedule:
+        if not isinstance(call, Call):
+            raise UnsupportedError(f"Schedule: use as_schedule({brief(call)}) to make one.")
+        stream = Stream(call.curve)
+        self: Any = cls.from_iterable(stream.turns())
+        self._call, self._curve, self._stream = call, call.curve, stream
+        return self  # type: ignore[no-any-return]
+
+    @property
+    def step(self) -> int:
+        """The position: how many values have been taken."""
+        return self._stream.step
+
+    @property
+    def value(self) -> float:
+        """What `next` would return."""
+        return self.at(self.step)
+
+    @property
+    def length(self) -> float | None:
+        """The steps that it naturally takes, or `None` if it is endless."""
+        length = self._curve.length
+        return int(length) if length is not None and float(length).is_integer() else length
+
+    @overload
+    def at(self, step: int) -> float: ...
+    @overload
+    def at(self, step: Sequence[int] | np.ndarray[Any, Any]) -> Array: ...
+    def at(self, step: Any) -> Any:
+        """The value at a step, or an array of values at an array of steps."""
+        if type(step) is not int and isinstance(step, (np.ndarray, list, tuple, range)):
+            steps = _positions(step)
+            t, back = np.unique(steps, return_inverse=True)
+            return self._checked(t)[back].reshape(steps.shape)
+        value = self._curve.one(float(check.whole("at: step", step)))
+        if not math.isfinite(value):
+            raise not_finite(float(step), value)
+        return int(value) if self._curve.integral else value
+
+    def values(self, n: int) -> Array:
+        """The values of the first `n` steps."""
+        count = check.whole("values: n", n)
+        if count > check.MAX_VALUES:
+            raise check.refuse("values: n", n, "is past the limit of 10**8. Sample with at().")
+        return self._checked(np.arange(count, dtype=np.float64))
+
+    def _checked(self, t: Array) -> Any:
+        values = evaluate(self._curve, t)
+        finite = np.isfinite(values)
+        if not finite.all():
+            raise not_finite(t[finite.argmin()], values[finite.argmin()])
+        return values.astype(np.int64) if self._curve.integral else values
+
+    def seek(self, step: int) -> Schedule:
+        """Move to `step`, and return this schedule."""
+        self._stream.seek(check.whole("seek: step", step))
+        return self
+
+    def generator(self) -> Generator[float, None, None]:
+        """A native generator that shares this position, for hosts that take nothing else."""
+
+        def schedule() -> Generator[float, None, None]:
+            for value in self:  # noqa: UP028 (`yield from` is slower here)
+                yield value
+
+        generator = schedule()
+        _behind[generator] = self
+        return generator
+
+    def observe(self, metric: float) -> None:
+        """Report a metric to the plateaus in force. Harmless where there is none."""
+        if self._curve.trackers:
+            observe_all([self], metric)
+
+    def send(self, metric: float | None) -> float:
+        """`observe`, then `next`."""
+        if metric is not None:
+            self.observe(metric)
+        return next(self)  # type: ignore[no-any-return]
+
+    def throw(self, typ: Any, val: Any = None, tb: Any = None) -> float:
+        """Raise the exception. The schedule goes on, as it does after `close`."""
+        return Generator.throw(self, typ, val, tb)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position and the plateaus' progress, as plain JSON types."""
+        return states.dump(self.step, self._curve.trackers)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a saved state. One that does not fit is refused and changes nothing."""
+        try:
+            step, progress = states.read(state, self._curve.trackers)
+        except ScheduleError as error:
+            raise ScheduleError(f"load_state_dict: {error}") from None
+        for tracker, seen in zip(self._curve.trackers, progress, strict=True):
+            tracker.restore(seen)
+        self.seek(step)
+
+    def to_config(self) -> dict[str, Any]:
+        """The `@schedules` block that gives the same values from step 0."""
+        return self._call.to_config(set())
+
+    def __repr__(self) -> str:
+        return repr(self._call)
+
+    def _repr_png_(self) -> bytes | None:
+        from .analysis.pictures import thumbnail
+
+        return thumbnail(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self._call, self.state_dict())
+
+    def __copy__(self) -> Schedule:
+        return self.__deepcopy__({})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Schedule:
+        return restore(self._call.detached(memo), self.state_dict())
+
+    def _fold(self, operator: str, other: Any) -> Schedule:
+        factory = builtin[operator]
+        pair = (self, other)
+        if isinstance(other, Schedule) and self._call.origin.factory is not factory:
+            # Both operators commute exactly, so a long sum can always be the one extended.
+            pair = (other, self) if other._call.origin.factory is factory else pair
+        result: Schedule = factory(*pair)
+        result._call.flatten()
+        return result
+
+    def __add__(self, other: Schedule | float) -> Schedule:
+        return self._fold("add", other)
+
+    def __mul__(self, other: Schedule | float) -> Schedule:
+        return self._fold("multiply", other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Schedule:
+        return self * -1
+
+    def __sub__(self, other: Schedule | float) -> Schedule:
+        if isinstance(other, (int, float, np.number)):
+            return self + -check.number("subtract: other", other)
+        return self + -as_schedule(other)
+
+    def __rsub__(self, other: Schedule | float) -> Schedule:
+        return -self + other
+
+    def __truediv__(self, other: float) -> Schedule:
+        if isinstance(other, Schedule) or check.number("divide: divisor", other) == 0:
+            raise UnsupportedError(f"divide: divisor={brief(other)} must be a nonzero number.")
+        return self * (1 / check.number("divide: divisor", other))
+
+
+def restore(call: Call, state: Mapping[str, Any]) -> Schedule:
+    """A schedule in a saved state. Stored pickles name this function: it must not move."""
+    schedule = Schedule(call)
+    schedule.load_state_dict(state)
+    return schedule
+
+
+def _positions(given: Any) -> Array:
+    too_many = (given.size if isinstance(given, np.ndarray) else len(given)) > check.MAX_VALUES
+    if too_many:
+        raise ScheduleError("at: step is past the limit of 10**8 values. Ask for fewer at once.")
+    try:
+        steps = np.asarray(given)
+    except ValueError:  # ragged
+        steps = np.array(None)
+    if steps.dtype.kind not in "iuf" or not np.all(
+        (steps >= 0) & (steps <= check.MAX_STEP) & (steps == np.floor(steps))
+    ):
+        raise check.refuse("at: step", given, "must hold whole numbers from 0 to 2**53.")
+    return steps.astype(np.float64)
+
+
+def observe_all(schedules: Iterable[Schedule], metric: Any) -> None:
+    """Report a metric once to each plateau that is in force in any of `schedules`."""
+    value = read_metric(metric)
+    trackers = [t for s in schedules for t in s._curve.listening(float(s.step))]
+    for tracker in dict.fromkeys(trackers):
+        tracker.observe(value)
+
+
+def read_metric(metric: Any) -> float:
+    """A finite float, from a number or from an array or tensor that holds one."""
+    if type(metric) is float and math.isfinite(metric):
+        return metric
+    if hasattr(metric, "shape") and math.prod(metric.shape) == 1:
+        metric = metric.item()
+    return check.number("observe: metric", metric)
+
+
+def unwrap(value: object) -> Schedule | None:
+    """The `Schedule` that `value` is, or that stands behind it if it is our generator."""
+    if isinstance(value, GeneratorType):
+        return _behind.get(value)
+    return value if isinstance(value, Schedule) else None
+
+
+def as_schedule(source: ScheduleLike) -> Schedule:
+    """Make a `Schedule` of a number, a list or any iterator.
+
+    A `Schedule` comes back as it is, and a generator from the registry gives the one behind it.
+
+    >>> as_schedule(iter([3, 2, 1])).values(5).tolist()
+    [3.0, 2.0, 1.0, 1.0, 1.0]
+    """
+    return coerce("as_schedule: source", source)
+
+
+def coerce(name: str, source: Any) -> Schedule:
+    """`as_schedule`, with errors that name the argument."""
+    if (schedule := unwrap(source)) is not None:
+        return schedule
+    if isinstance(source, str):
+        source = check.from_text(source)
+    if hasattr(source, "to_generator"):  # thinc 9's own schedules
+        source = source.to_generator()
+    if not isinstance(source, (Iterator, list, tuple, range, np.ndarray)):
+        if callable(source) or isinstance(source, Iterable) and not isinstance(source, str):
+            raise check.refuse(
+                name,
+                source,
+                "is not a schedule, a number, a list or an iterator. "
+                "For a function of the step, use from_function.",
+            )
+        schedule = builtin["constant"](check.number(name, source))
+        return schedule
+    try:
+        if isinstance(source, Iterator):
+            return Schedule(Call(_AS_SCHEDULE, {"source": source}, probe(Remembered(source))))
+        schedule = builtin["from_values"](source)
+        return schedule
+    except ScheduleError as error:
+        raise ScheduleError(f"{name}={brief(source)}: {error.cause or error}") from error.__cause__
+
+
+def child(name: str, source: Any) -> Curve:
+    """The curve of a combinator's argument, which `register` has already set to its step 0."""
+    return coerce(name, source)._curve
+
+
+_AS_SCHEDULE = Origin("as_schedule", None, inspect.signature(as_schedule), as_schedule, as_schedule)

@@ -1,0 +1,243 @@
+"""Shapes: the schedules that have no other schedule inside."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from . import arguments as check
+from . import curve
+from .curve import Array, Break, Constant, Curve, divide, floor
+from .easing import Easing, Ramp, Shape, easing
+from .errors import ScheduleError
+from .lazy import Function, probe
+from .registration import declare, register
+from .schedule import Schedule
+
+
+class Formula(Curve):
+    """A curve given as a function of `t` and `left`."""
+
+    def __init__(
+        self,
+        formula: Callable[[Array, bool], Array],
+        length: float | None = None,
+        breaks: Sequence[Break] = (),
+    ) -> None:
+        super().__init__()
+        self.formula, self.length, self._breaks = formula, length, breaks
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        return self.formula(t, left)
+
+    def breaks(self) -> list[Break]:
+        return list(self._breaks)
+
+
+@register("schedgen.constant.v1")
+def constant(value: float, steps: float | None = None) -> Curve:
+    """Give `value` for ever. `steps` only gives it a length, for `chain` and `cycle`.
+
+        value(t) = value
+
+    >>> constant(0.5).values(3).tolist()
+    [0.5, 0.5, 0.5]
+    """
+    length = None if steps is None else check.length("steps", steps, zero=True)
+    return Constant(check.number("value", value), length)
+
+
+@register("schedgen.ramp.v1")
+def ramp(start: float, end: float, steps: float, *, shape: Shape = "linear") -> Curve:
+    """Ease from `start` to `end` along any shape, then hold `end`.
+
+        value(t) = shape(start, end, min(t / steps, 1))
+
+    >>> ramp(1.0, 16.0, 4, shape="geometric").values(6).round(3).tolist()
+    [1.0, 2.0, 4.0, 8.0, 16.0, 16.0]
+    """
+    start, end = check.number("start", start), check.number("end", end)
+    return Ramp(start, end, check.length("steps", steps), easing(shape, start, end))
+
+
+@register("schedgen.linear.v1")
+def linear(start: float, end: float, steps: float) -> Schedule:
+    """Follow a straight line from `start` to `end`, then hold `end`.
+
+        value(t) = start + (end - start) * t / steps
+
+    >>> linear(1.0, 0.0, steps=4).values(6).tolist()
+    [1.0, 0.75, 0.5, 0.25, 0.0, 0.0]
+    """
+    return ramp(start, end, steps)
+
+
+@register("schedgen.cosine.v1")
+def cosine(start: float, end: float, steps: float) -> Schedule:
+    """Follow half a cosine wave from `start` to `end`, then hold `end`.
+
+        value(t) = end + (start - end) * (1 + cos(pi * t / steps)) / 2
+
+    >>> cosine(1.0, 0.0, steps=4).values(6).round(3).tolist()
+    [1.0, 0.854, 0.5, 0.146, 0.0, 0.0]
+    """
+    return ramp(start, end, steps, shape="cosine")
+
+
+@register("schedgen.polynomial.v1")
+def polynomial(start: float, end: float, steps: float, power: float) -> Curve:
+    """Close the gap from `start` to `end` as a power of the time left, then hold `end`.
+
+        value(t) = end + (start - end) * (1 - t / steps) ** power
+
+    >>> polynomial(1.0, 0.0, steps=4, power=2).values(6).tolist()
+    [1.0, 0.5625, 0.25, 0.0625, 0.0, 0.0]
+    """
+    start, end = check.number("start", start), check.number("end", end)
+    steps, power = check.length("steps", steps), check.positive("power", power)
+    return Ramp(start, end, steps, Easing(lambda a, b, p: b + (a - b) * (1 - p) ** power))
+
+
+@register("schedgen.exponential.v1")
+def exponential(
+    start: float,
+    factor: float,
+    *,
+    every: float = 1,
+    staircase: bool = False,
+    end: float | None = None,
+) -> Curve:
+    """Multiply by `factor` over each `every` steps, stopping at `end`.
+
+        value(t) = start * factor ** (t / every)    (exponent floored if staircase)
+
+    >>> exponential(1.0, 0.5, every=2, staircase=True, end=0.2).values(7).tolist()
+    [1.0, 1.0, 0.5, 0.5, 0.25, 0.25, 0.2]
+    """
+    start, factor = check.number("start", start), check.positive("factor", factor)
+    every, staircase = check.length("every", every), check.flag("staircase", staircase)
+    rises = (start > 0) == (factor > 1)
+    stop = (math.inf if rises else -math.inf) if end is None else check.number("end", end)
+    if start == 0 or factor == 1:
+        return Constant(start)
+    if stop != start and (stop > start) != rises:
+        raise check.refuse(
+            "end",
+            end,
+            f"is never reached: from start={start!r}, factor={factor!r} makes the value "
+            f"{'rise' if rises else 'fall'}. Move end to that side of start, or change factor.",
+        )
+    bound = np.minimum if rises else np.maximum
+    return Formula(
+        lambda t, left: bound(start * curve.power(factor, divide(t, every, staircase, left)), stop)
+    )
+
+
+@register("schedgen.inverse_time.v1")
+def inverse_time(
+    start: float, speed: float, *, power: float = 1.0, every: float = 1, staircase: bool = False
+) -> Curve:
+    """Fall with the inverse of time, or of a power of it.
+
+        value(t) = start / (1 + speed * t / every) ** power    (t / every floored if staircase)
+
+    >>> inverse_time(6.0, 1.0).values(4).tolist()
+    [6.0, 3.0, 2.0, 1.5]
+    """
+    start, speed = check.number("start", start), check.non_negative("speed", speed)
+    power, every = check.positive("power", power), check.length("every", every)
+    staircase = check.flag("staircase", staircase)
+    return Formula(lambda t, left: start / (1 + speed * divide(t, every, staircase, left)) ** power)
+
+
+@register("schedgen.step_decay.v1")
+def step_decay(start: float, milestones: Sequence[int], factor: float = 0.1) -> Curve:
+    """Multiply by `factor` at each milestone. A repeated milestone counts twice.
+
+        value(t) = start * factor ** (the number of milestones <= t)
+
+    >>> step_decay(1.0, [2, 3], factor=0.5).values(5).tolist()
+    [1.0, 1.0, 0.5, 0.25, 0.25]
+    """
+    start, factor = check.number("start", start), check.positive("factor", factor)
+    marks = check.rising(
+        "milestones", check.each("milestones", milestones, check.whole), repeats=True
+    )
+    edges = np.array(marks, dtype=np.float64)
+    with np.errstate(all="ignore"):
+        levels = start * factor ** np.arange(len(marks) + 1)
+    return Formula(
+        lambda t, left: levels[edges.searchsorted(floor(t, left), "right")],
+        marks[-1],
+        [Break(mark, "milestone") for mark in sorted(set(marks) - {0})],
+    )
+
+
+@register("schedgen.piecewise.v1")
+def piecewise(
+    milestones: Sequence[int], values: Sequence[float], *, shape: Shape = "linear"
+) -> Curve:
+    """Pass through the points (milestones[i], values[i]), and hold both ends.
+
+        value(t) = shape(values[i], values[i + 1], the share of that stretch done at t)
+
+    >>> piecewise([1, 3, 4], [0.0, 1.0, 0.2]).values(6).tolist()
+    [0.0, 0.0, 0.5, 1.0, 0.2, 0.2]
+    """
+    marks = check.rising("milestones", check.each("milestones", milestones, check.whole))
+    points = check.each("values", values, check.number)
+    if len(points) != len(marks):
+        raise ScheduleError(
+            f"{len(marks)} milestones need {len(marks)} values, got {len(points)}. "
+            "Give one value for each milestone."
+        )
+    ease = easing(shape, *points)
+    if len(marks) == 1:
+        return Constant(points[0], marks[0])
+    edges, levels = np.array(marks, dtype=np.float64), np.array(points)
+
+    def formula(t: Array, left: bool) -> Array:
+        i = np.clip(edges.searchsorted(t, "left" if left else "right") - 1, 0, len(edges) - 2)
+        share = np.maximum(t - edges[i], 0) / (edges[i + 1] - edges[i])
+        return np.where(t < edges[0], levels[0], ease(levels[i], levels[i + 1], share))
+
+    breaks = [Break(mark, "milestone") for mark in marks[:-1] if mark]
+    last = Break(marks[-1], "milestone" if shape == "constant" else "hold")
+    return Formula(formula, marks[-1], [*breaks, last])
+
+
+@register("schedgen.from_values.v1")
+def from_values(values: Sequence[float]) -> Curve:
+    """Play a list, then hold its last value.
+
+        value(t) = values[min(t, len(values) - 1)]
+
+    >>> from_values([3, 1, 2]).values(5).tolist()
+    [3.0, 1.0, 2.0, 2.0, 2.0]
+    """
+    table = np.array(check.each("values", values, check.number))
+    last = len(table) - 1
+    return Formula(
+        lambda t, left: table[np.minimum(floor(t, left), last).astype(np.intp)],
+        len(table),
+        [Break(len(table), "hold")],
+    )
+
+
+@declare
+def from_function(fn: Callable[[int], float]) -> Curve:
+    """Call `fn` with each step as an int, and never ahead of need. It is not in the registry.
+
+        value(t) = fn(t)
+
+    >>> from_function(lambda step: 1 / (step + 1)).values(2).tolist()
+    [1.0, 0.5]
+    """
+    if not callable(fn):
+        raise check.refuse("fn", fn, "is not a function. Give one that takes the step.")
+    try:
+        return probe(Function(fn))
+    except ScheduleError as error:
+        raise check.refuse("fn", fn, f"does not work: {error}") from error.__cause__

@@ -1,0 +1,77 @@
+"""Reading a curve one value at a time, at the cost of a list iterator."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import NoReturn
+
+import numpy as np
+
+from .arguments import MAX_STEP, whole
+from .curve import Curve, evaluate, not_finite
+
+# Blocks start small, so that a seek or a cut wastes little, and grow while reading goes on.
+_FIRST_BLOCK = 64
+_LARGEST_BLOCK = 8192
+
+
+class Stream:
+    """A position on a curve, and a block of values computed ahead of it."""
+
+    def __init__(self, curve: Curve) -> None:
+        self.curve = curve
+        self.block: list[float] = []
+        self.rest = iter(self.block)
+        self.end = 0  # the step after the block
+        self.size = _FIRST_BLOCK
+        for tracker in curve.trackers:
+            tracker.watchers.add(self)
+
+    @property
+    def step(self) -> int:
+        return self.end - operator.length_hint(self.rest)
+
+    def seek(self, step: int) -> None:
+        self.block.clear()
+        self.end, self.size = step, _FIRST_BLOCK
+
+    def forget(self) -> None:
+        """Drop what was computed ahead, because a plateau has changed it."""
+        self.seek(self.step)
+
+    def turns(self) -> Iterator[Iterator[float]]:
+        """Iterators for `itertools.chain`: the block, a refill, the next block, and so on.
+
+        A chain ends for good if its source raises, but survives an exception from one of the
+        iterators that it was given. So the source runs no Python code, and the refill, which
+        can fail or be interrupted, is an iterator of its own that never gives a value.
+        """
+        blocks = map(operator.attrgetter("rest"), itertools.repeat(self))
+        refill = map(Stream._refill, itertools.repeat(self))
+        return itertools.chain.from_iterable(zip(blocks, itertools.repeat(refill)))
+
+    def _refill(self) -> NoReturn:
+        step = whole("step", self.step)
+        block = self._compute(step)
+        self.block, self.rest, self.end = block, iter(block), step + len(block)
+        self.size = min(self.size * 4, _LARGEST_BLOCK)
+        raise StopIteration
+
+    def _compute(self, step: int) -> list[float]:
+        size = 1 if self.curve.lazy else min(self.size, MAX_STEP + 1 - step)
+        t = np.arange(size, dtype=np.float64) + step
+        try:
+            values = evaluate(self.curve, t)
+        except Exception:
+            if size == 1:
+                raise
+            values = evaluate(self.curve, t[:1])  # a later step's failure waits for that step
+        finite = np.isfinite(values)
+        if not finite[0]:
+            raise not_finite(step, values[0])
+        if not finite.all():
+            values = values[: finite.argmin()]
+        block: list[float] = (values.astype(np.int64) if self.curve.integral else values).tolist()
+        return block

@@ -1,0 +1,65 @@
+"""The bookkeeping of a plateau: the only thing in a schedule, but its position, that changes."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+class Watcher(Protocol):
+    def forget(self) -> None: ...
+
+
+@dataclass
+class Progress:
+    """What a plateau has seen. These fields are part of the saved state."""
+
+    cuts: int = 0
+    best: float | None = None
+    misses: int = 0
+    cooling: int = 0
+    pending: list[float] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Tracker:
+    """Counts the observations that fail to improve, and tells its watchers of each cut."""
+
+    mode: str
+    patience: int
+    atol: float
+    rtol: float
+    cooldown: int
+    average: int
+    progress: Progress = field(default_factory=Progress)
+    watchers: weakref.WeakSet[Watcher] = field(default_factory=weakref.WeakSet)
+
+    def observe(self, metric: float) -> None:
+        seen = self.progress
+        seen.pending.append(metric)
+        if len(seen.pending) < self.average:
+            return
+        mean = math.fsum(item / len(seen.pending) for item in seen.pending)
+        seen.pending = []
+        improved = self._beats(mean, seen.best)
+        if improved:
+            seen.best = mean
+        if seen.cooling:
+            seen.cooling -= 1
+            return
+        seen.misses = 0 if improved else seen.misses + 1
+        if seen.misses >= self.patience:
+            self.restore(Progress(seen.cuts + 1, seen.best, cooling=self.cooldown))
+
+    def restore(self, progress: Progress) -> None:
+        self.progress = progress
+        for watcher in self.watchers:
+            watcher.forget()
+
+    def _beats(self, metric: float, best: float | None) -> bool:
+        if best is None:
+            return True
+        margin = self.atol + self.rtol * abs(best)
+        return metric < best - margin if self.mode == "min" else metric > best + margin

@@ -1,0 +1,149 @@
+"""Every argument of every function, with wrong types and values."""
+
+import inspect
+import math
+import re
+
+import numpy as np
+import pytest
+from support import resolve
+
+import schedgen as sg
+from schedgen import ScheduleError
+
+GOOD = {
+    "value": 1, "start": 1, "end": 0.5, "peak": 1, "low": 0.1, "high": 1, "base": 0, "floor": 0,
+    "steps": 10, "total_steps": 100, "warmup_steps": 10, "decay_steps": 10, "period": 10,
+    "up_steps": 5, "down_steps": 5, "every": 1, "power": 1, "factor": 0.5, "speed": 1,
+    "growth": 1, "decay": 0.5, "gamma": 1, "count": 2, "multiple": 1, "patience": 1,
+    "cooldown": 0, "average": 1, "atol": 0, "rtol": 0, "mode": "min", "shape": "linear",
+    "staircase": False, "overlap": False, "milestones": [5], "values": [1], "schedule": [1, 2],
+    "fn": float, "state": {"version": 1, "step": 0, "plateaus": []},
+}  # fmt: skip
+
+NO_NUMBER = ["hello", "", "0,5", "nan", True, np.True_, math.nan, math.inf, 10**400, 1j, {}, b"1"]
+NUMBER = [*NO_NUMBER, [1], sg.constant(1), iter([1])]
+LENGTH = [*NUMBER, -1, 0.5, 2**53 + 1, "ten%", "-5%", "200%", "2,5%"]
+WHOLE = [*NUMBER, -1, 1.5]
+CHILD = [
+    *NO_NUMBER,
+    [],
+    [1, "x"],
+    [[1]],
+    [math.nan],
+    iter([]),
+    iter(["x"]),
+    iter([math.inf]),
+    float,
+]
+BAD = {
+    **dict.fromkeys(["value", "start", "end", "peak", "low", "high", "base", "floor"], NUMBER),
+    **dict.fromkeys(["steps", "warmup_steps", "decay_steps"], LENGTH),
+    **dict.fromkeys(
+        ["total_steps", "period", "up_steps", "down_steps", "every"], (*LENGTH, 0, "5%")
+    ),
+    **dict.fromkeys(["power", "factor", "growth", "gamma"], (*NUMBER, 0, -1)),
+    **dict.fromkeys(["speed", "decay", "atol", "rtol"], (*NUMBER, -1)),
+    **dict.fromkeys(["patience", "cooldown"], WHOLE),
+    **dict.fromkeys(["count", "multiple", "average"], (*WHOLE, 0)),
+    **dict.fromkeys(["staircase", "overlap"], (1, "yes", [])),
+    "mode": ["auto", "MAX", 1, ["min"]],
+    "shape": ["cos", 1, ["linear"], math.cos, lambda p: 0.5, lambda p: 1 / p],
+    "milestones": [5, "5, 6", [], [-1], [1.5], ["x"], [True], [[5]], {5: 1}, [9, 5]],
+    "durations": [5, [], [-1], [0.5], ["x"], [1, 2]],
+    "values": [1, "hello", [], ["x"], [math.nan], [True], np.ones((2, 2)), iter([1])],
+    "schedule": CHILD,
+    "schedules": CHILD,
+    "fn": [1, "f", lambda: 1, lambda t: "x", lambda t: math.nan],
+    "state": [1, {}, {"version": 9}],
+}
+FUNCTIONS = [getattr(sg, n) for n in sg.__all__ if hasattr(getattr(sg, n), "origin")]
+ARGUMENTS = [(f, p) for f in FUNCTIONS for p in inspect.signature(f).parameters.values()]
+
+
+def call(function, **changes):
+    parameters = inspect.signature(function).parameters
+    kwargs = {name: GOOD[name] for name in parameters if name in GOOD} | changes
+    if "durations" in kwargs:
+        del kwargs["milestones"]
+    if "schedules" in parameters:
+        return function(1, kwargs.pop("schedules", 2), **kwargs)
+    return function(**kwargs)
+
+
+@pytest.mark.parametrize(
+    ("function", "parameter"), ARGUMENTS, ids=[f"{f.__name__}-{p.name}" for f, p in ARGUMENTS]
+)
+def test_a_wrong_argument_is_named_when_the_schedule_is_built(function, parameter):
+    assert math.isfinite(next(call(function)))
+    bounds = function is sg.clip and parameter.name != "schedule"
+    wrong = [*(CHILD if bounds else BAD[parameter.name]), object()]
+    for value in wrong if parameter.default is None else [*wrong, None]:
+        with pytest.raises(ScheduleError) as caught:
+            call(function, **{parameter.name: value})
+        message = str(caught.value)
+        assert message.startswith(f"{function.__name__}: "), message
+        assert parameter.name in message, message
+        assert len(message) < 400
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        (
+            "warmup_cosine(1, 0.1, 100)",
+            'warmup_cosine: warmup_steps=0.1 is less than one step. For that share of total_steps write "10%".',
+        ),
+        (
+            "chain(1, 2, 3, milestones=[100, 500, 900])",
+            "chain: 3 schedules need 2 milestones, got 3: [100, 500, 900]. The last schedule runs for ever.",
+        ),
+        ("chain(1, 2, 3, milestones=[5, 5])", "must rise, but 5 follows 5"),
+        ("chain(1, 2, milestones=[0])", "milestones[0]=0 must be a whole number, 1 or more"),
+        ("chain(1, 2)", "schedules[0] is endless"),
+        ("chain(1, 2, milestones=[1], durations=[1])", "both milestones and durations"),
+        ("add()", "add: got no schedules"),
+        ("cycle(1)", "Give a period"),
+        ("clip(1)", "neither low nor high"),
+        ("clip(1, 2, 1)", "low=2 is above high=1"),
+        ("warmup(1, '10%')", "no total to take it of"),
+        ("warmup(1, 5, shape='geometric')", "nonzero and of one sign"),
+        (
+            "wsd(1, 60, 50, 100)",
+            "wsd: warmup_steps=60 + decay_steps=50 does not fit in total_steps=100",
+        ),
+        ("cooldown(1, 11, 10)", "steps=11 does not fit in total_steps=10"),
+        ("exponential(1, 0.5, end=2)", "end=2 is never reached"),
+        ("exponential(-1, 2, end=0)", "end=0 is never reached"),
+        ("piecewise([1, 2], [1])", "2 milestones need 2 values, got 1"),
+        ("plateau(1, mode='min', patience=1, factor=2)", "factor=2 must be at most 1"),
+        ("plateau(1, patience=1)", "plateau: missing a required"),
+        ("cosine(1, 0, 5, stpes=1)", "Did you mean 'steps'?"),
+        ("ramp(1, 0, 5, shape='cosin')", "Did you mean 'cosine'?"),
+        ("cosine('0,001', 0, 5)", "start='0,001' has a comma"),
+    ],
+)
+def test_messages(expression, message):
+    with pytest.raises(ScheduleError, match=re.escape(message)):
+        sg.parse(expression)
+
+
+def test_numbers_may_be_numpy_scalars_or_the_strings_of_a_config():
+    rate = sg.linear(".001", np.float32(0), "10_000")
+    assert (rate.at(5000), rate.length) == (0.0005, 10000)
+    assert sg.linear(0, 1, np.int64(4)).at(1) == sg.linear(0, 1, 4e0).at(1) == 0.25
+
+
+def test_through_a_config_the_message_names_the_section():
+    bad = {"@schedules": "schedgen.cosine.v1", "start": 1, "end": 0, "steps": 0.1}
+    inner = {
+        "@schedules": "schedgen.add.v1",
+        "*": {"first": sg.constant(1).to_config(), "second": bad},
+    }
+    rate = {"@schedules": "schedgen.warmup.v1", "steps": 1, "schedule": inner}
+    optimizer = {"@optimizers": "Adam.v1", "learn_rate": rate}
+    expected = re.escape("[block.learn_rate.schedule.*.second] cosine: steps=0.1")
+    with pytest.raises(ScheduleError, match=expected):
+        resolve(optimizer)
+    with pytest.raises(ScheduleError, match=expected):
+        sg.from_config({"block": optimizer})

@@ -1,0 +1,93 @@
+"""The values recorded from ten other libraries, and the page that maps them to ours."""
+
+import re
+
+import numpy as np
+import origins  # noqa: F401 (it adds to PEERS)
+import pytest
+from peers import MOMENTUM, arguments, build
+from support import ROOT, needs_shared, reference
+
+import schedgen
+
+pytestmark = needs_shared("reference")
+
+ORIGINS, PEERS = reference("origins.jsonl"), reference("peers.jsonl")
+LEFT_OUT = [c for c in PEERS if c["name"] == "get_greedy_schedule" or "noise_pct" in c["params"]]
+COVERED = [case for case in PEERS if case not in LEFT_OUT]
+
+
+def replay(schedule, case):
+    """The values at the case's steps, drawn with `next` and fed its metrics."""
+    if "metrics" not in case:
+        return np.array([next(schedule.seek(step)) for step in case["steps"]])
+    metrics, values = case["metrics"], []
+    same_update = case.get("metric_timing") == "same_update"
+    for step in range(max(case["steps"]) + 1):
+        seen = step if same_update else step - 1
+        values.append(schedule.send(metrics[seen] if 0 <= seen < len(metrics) else None))
+    return np.array(values)[case["steps"]]
+
+
+def assert_matches(schedule, case, key="values"):
+    want = np.array(case[key])
+    if case["name"] == "slanted_triangular":  # thinc falls on past its horizon; we hold
+        want = np.maximum(want, case["params"]["max_rate"] / case["params"]["ratio"])
+    np.testing.assert_allclose(
+        replay(schedule, case), want, case["rtol"], case["atol"], err_msg=case["id"]
+    )
+
+
+@pytest.mark.parametrize("case", ORIGINS + COVERED, ids=lambda case: case["id"])
+def test_the_same_numbers(case):
+    assert_matches(build(case["peer"], case["name"], case["params"]), case)
+    if "momentum" in case:
+        assert_matches(MOMENTUM[case["peer"], case["name"]](**case["params"]), case, "momentum")
+
+
+def test_the_counts_that_the_docs_give():
+    assert (len(ORIGINS), len(PEERS), len(COVERED)) == (24, 208, 204)
+    page = (ROOT / "docs" / "coming-from.md").read_text()
+    assert all(case["id"] in page for case in LEFT_OUT)
+
+
+def documented():
+    """The page's rows: (library, scheduler) -> (expression, condition)."""
+    rows, library = {}, None
+    for line in (ROOT / "docs" / "coming-from.md").read_text().splitlines():
+        if line.startswith("## "):
+            library = line[3:].lower()
+        elif row := re.match(r"\| `(\w+)` \| (?:`(.*?)`|none) \| (?:`(.*?)`)?", line):
+            rows[library, row[1]] = row[2], row[3]
+    return rows
+
+
+def test_the_page_has_a_row_for_each_scheduler():
+    assert set(documented()) == {(case["peer"], case["name"]) for case in PEERS}
+    assert len(documented()) == 66
+
+
+@pytest.mark.parametrize("key", sorted({(c["peer"], c["name"]) for c in COVERED}), ids="-".join)
+def test_each_row_of_the_page_gives_the_peers_numbers(key):
+    expression, condition = documented()[key]
+    cases = [case for case in COVERED if (case["peer"], case["name"]) == key]
+    absent = dict.fromkeys(name for case in cases for name in case["params"])
+    checked = 0
+    for case in cases:
+        names = {}
+        exec("import numpy as np\nfrom itertools import accumulate, count", names)
+        names |= vars(schedgen) | absent | arguments(case["peer"], case["params"])
+        names["W"] = names.get("num_warmup_steps", names.get("warmup_t"))
+        names["T"] = names.get("num_training_steps")
+        names["t"] = last = max(case["steps"])
+        names |= {"t": case["params"]["t"]} if "t" in case["params"] else {}
+        if condition and condition.startswith("step <= "):
+            last, condition_met = eval(condition[8:], names), True
+        else:
+            condition_met = eval(condition or "True", names)
+        if condition_met:
+            kept = [i for i, step in enumerate(case["steps"]) if step <= last]
+            part = {name: [case[name][i] for i in kept] for name in ("steps", "values")}
+            assert_matches(eval(expression, names), case | part)
+            checked += 1
+    assert checked
