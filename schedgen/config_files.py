@@ -10,17 +10,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .errors import ScheduleError, brief, describe_error, suggest
+from .errors import ScheduleError, brief, explain, suggest
 
 MAX_CHARACTERS = 2 * 10**6
 MAX_SECTIONS = 5000  # confection takes time that grows with their square
+
+REFERENCE = re.compile(r"\$\{([\w.:]+)\}")
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
     try:
-        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        with Path(path).open(encoding="utf-8-sig", errors="replace", newline="") as file:
             text = file.read(MAX_CHARACTERS + 1)
     except (OSError, ValueError) as error:
         raise ScheduleError(
@@ -62,18 +64,16 @@ def load(
     return config
 
 
-def explain(error: Exception) -> str:
-    """One of confection's errors as a line."""
-    problems = [
-        f"{'.'.join(map(str, problem.get('loc', ())))}: {problem.get('msg')}"
-        for problem in getattr(error, "errors", None) or ()
-    ]
-    text = "; ".join(problems) or getattr(error, "desc", None) or describe_error(error)
-    return " ".join(text.split())[:400]
-
-
 def is_block(value: object) -> bool:
     return isinstance(value, Mapping) and "@schedules" in value
+
+
+def walk(node: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, Any]]:
+    """Every section, each before its children, with its dotted name."""
+    yield section, node
+    for key, value in node.items():
+        if isinstance(value, Mapping):
+            yield from walk(value, f"{section}.{key}" if section else key)
 
 
 def find_blocks(node: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, Any]]:
@@ -95,6 +95,14 @@ def entry(config: Any, section: str, default: Any = None) -> Any:
     return config
 
 
+def put(config: Any, section: str, value: Any) -> None:
+    """Set the value at a dotted name, making the sections on the way."""
+    *parents, last = section.split(".")
+    for key in parents:
+        config = config.setdefault(key, {})
+    config[last] = value
+
+
 def require(config: Mapping[str, Any], section: str) -> Any:
     """The value at a dotted name, which must be there."""
     if (value := entry(config, section)) is None:
@@ -106,18 +114,46 @@ def require(config: Mapping[str, Any], section: str) -> Any:
 
 def format_block(section: str, block: Mapping[str, Any]) -> str:
     """A block as text to paste: each section before its children, and no parent headers."""
-    if not re.fullmatch(r"[^\[\]\s.]+(\.[^\[\]\s.]+)*", section) or not section.isprintable():
-        raise ScheduleError(
-            f"section={brief(section)} cannot head a block. Write dotted names without spaces "
-            "or brackets, such as training.optimizer.learn_rate."
-        )
     lines = [
-        f"{key} = {json.dumps(value).replace('$', '$$')}"
+        f"{key} = {_format_value(value)}"
         for key, value in block.items()
         if not isinstance(value, Mapping)
     ]
-    parts = [] if section.endswith(".*") else ["\n".join([f"[{section}]", *lines])]
+    parts = [] if section.endswith(".*") and not lines else ["\n".join([f"[{section}]", *lines])]
     for key, value in block.items():
         if isinstance(value, Mapping):
             parts.append(format_block(f"{section}.{key}", value))
     return "\n\n".join(parts)
+
+
+def _format_value(value: Any) -> str:
+    if isinstance(value, str) and REFERENCE.search(value):
+        return value
+    # spaCy reads "$$" as two signs and confection alone refuses one; both read this escape.
+    return json.dumps(value).replace("$", "\\u0024")
+
+
+def write_text(path: str | os.PathLike[str], text: str, *, force: bool) -> None:
+    """Write a file whole or not at all, and over another only with `force`."""
+    target = check_output(path, force=force)
+    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise ScheduleError(f"{path}: cannot be written: {error.strerror}.") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_output(path: str | os.PathLike[str], *, force: bool) -> Path:
+    """Refuse a place that could not be written, before any work goes into it."""
+    target = Path(path)
+    if target.is_dir() or not target.parent.is_dir():
+        raise ScheduleError(f"{path}: cannot be written. Name a file in a folder that exists.")
+    if target.exists() and not force:
+        raise ScheduleError(f"{path}: already exists. Name another file, or pass --force.")
+    return target

@@ -9,8 +9,8 @@ import catalogue
 
 from .arguments import from_text, refuse
 from .call import MAX_DEPTH
-from .config_files import ConfigSource, explain, find_blocks, load, require
-from .errors import ScheduleError, brief, describe_error
+from .config_files import ConfigSource, find_blocks, load, require
+from .errors import ScheduleError, brief, describe_error, explain
 from .registration import lookup, registry
 from .schedule import Schedule, coerce
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 else:
     Array = np.ndarray
 
-_CHUNK = 1 << 14  # small enough for the temporaries of a formula to stay in cache
+_CHUNK = 1 << 15  # small enough for the temporaries of a formula to stay in cache
 _ULPS = 8 * 2.0**-53
 
 
@@ -88,13 +88,16 @@ class Constant(Curve):
         return self.value
 
 
-def evaluate(curve: Curve, t: Array) -> Array:
-    """Run a curve on sorted times. Overflow shows in the result, never as a warning."""
+def evaluate(curve: Curve, t: Array, out: Array | None = None) -> Array:
+    """Run a curve on sorted times. Overflow shows in the result, never as a warning.
+
+    `out` is room that a long result may take, and may be `t` itself.
+    """
     with np.errstate(all="ignore"):
         try:
             if 0 < len(t) <= _CHUNK:
                 return curve(t)
-            values = np.empty(len(t))
+            values = np.empty(len(t)) if out is None else out
             for first in range(0, len(t), _CHUNK):
                 values[first : first + _CHUNK] = curve(t[first : first + _CHUNK])
             return values

@@ -36,7 +36,23 @@ def describe_error(error: BaseException) -> str:
     return text if isinstance(error, ScheduleError) else f"{type(error).__name__}: {text}"
 
 
+def explain(error: Exception) -> str:
+    """`describe_error`, but brief about confection's errors, which quote the whole config."""
+    listed = getattr(error, "errors", None)
+    problems = [
+        f"{'.'.join(map(str, problem.get('loc', ())))}: {problem.get('msg')}"
+        for problem in (listed if isinstance(listed, list) else ())
+    ]
+    text = "; ".join(problems) or getattr(error, "desc", None) or describe_error(error)
+    return " ".join(text.split())[:400]
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choices nearest to `word`, or nothing."""
     near = difflib.get_close_matches(word[:100], list(choices), n=3, cutoff=0.7)
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def printable(text: str) -> str:
+    """The user's text with its control characters spelled out, so that none can act."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -76,7 +76,7 @@ class Schedule(itertools.chain, Generator[float, Any, None]):  # type: ignore[ty
         if type(step) is not int and isinstance(step, (np.ndarray, list, tuple, range)):
             steps = _positions(step)
             t, back = np.unique(steps, return_inverse=True)
-            return self._checked(t)[back].reshape(steps.shape)
+            return self._checked(evaluate(self._curve, t), t)[back].reshape(steps.shape)
         value = self._curve.one(float(check.whole("at: step", step)))
         if not math.isfinite(value):
             raise not_finite(float(step), value)
@@ -87,13 +87,13 @@ class Schedule(itertools.chain, Generator[float, Any, None]):  # type: ignore[ty
         count = check.whole("values: n", n)
         if count > check.MAX_VALUES:
             raise check.refuse("values: n", n, "is past the limit of 10**8. Sample with at().")
-        return self._checked(np.arange(count, dtype=np.float64))
+        t = np.arange(count, dtype=np.float64)
+        return self._checked(evaluate(self._curve, t, out=t), range(count))  # type: ignore[no-any-return]
 
-    def _checked(self, t: Array) -> Any:
-        values = evaluate(self._curve, t)
+    def _checked(self, values: Array, t: Array | range) -> Any:
         finite = np.isfinite(values)
         if not finite.all():
-            raise not_finite(t[finite.argmin()], values[finite.argmin()])
+            raise not_finite(t[int(finite.argmin())], values[finite.argmin()])
         return values.astype(np.int64) if self._curve.integral else values
 
     def seek(self, step: int) -> Schedule:

@@ -99,3 +99,14 @@ def test_a_ramp_has_exact_ends_and_never_turns_round(start, end, steps, shape):
     values = sg.ramp(start, end, steps, shape=shape).values(steps + 3)
     assert (values[0], *values[steps:]) == (start, end, end, end)
     assert np.all(np.diff(values) * np.sign(end - start) >= -1e-14)
+
+
+@pytest.mark.parametrize("steps", [3, 1000, 10**6 + 3, 10**12])
+def test_the_cosine_is_as_exact_as_the_c_librarys_and_never_passes_its_end(steps):
+    t = np.concatenate(
+        [np.linspace(0, steps, 3000), np.arange(max(steps - 3000, 0), steps)]
+    ).round()
+    values = sg.cosine(1, 0, steps).at(t)
+    exact = [(1 + math.cos(math.pi * step / steps)) / 2 for step in t]
+    np.testing.assert_allclose(values, exact, rtol=0, atol=6e-16)
+    assert values.min() == 0
