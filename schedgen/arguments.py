@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import math
 import numbers
 import re
@@ -175,7 +176,7 @@ def each(name: str, values: Any, check: Callable[[str, Any], T], *, empty: bool 
 
 
 def rising(name: str, values: list[int], *, repeats: bool = False) -> list[int]:
-    for before, after in zip(values, values[1:], strict=False):
+    for before, after in itertools.pairwise(values):
         if after < before or (after == before and not repeats):
             raise refuse(
                 name, values, f"must rise, but {after} follows {before}. They count from step 0."

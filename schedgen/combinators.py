@@ -13,7 +13,7 @@ import numpy as np
 
 from . import arguments as check
 from .arguments import Steps
-from .curve import Array, Break, Constant, Curve, divide, not_finite, shift, snap
+from .curve import Array, Break, Constant, Curve, divide, shift, snap, value_at
 from .easing import Blend, Ramp, Shape, easing
 from .errors import ScheduleError, brief
 from .registration import register
@@ -120,13 +120,6 @@ class Held(Curve):
         return self.curve(np.array([self.time])).repeat(len(t))
 
 
-def _value_at(curve: Curve, t: float) -> float:
-    value = curve.one(t)
-    if not math.isfinite(value):
-        raise not_finite(t, value)
-    return value
-
-
 @register("schedgen.warmup.v1")
 def warmup(
     schedule: ScheduleLike,
@@ -148,7 +141,7 @@ def warmup(
     """
     body, steps = child("schedule", schedule), check.length("steps", steps, zero=True)
     start, overlap = check.number("start", start), check.flag("overlap", overlap)
-    first = _value_at(body, 0.0)
+    first = float(value_at(body, 0))
     ease = easing(shape, start, first) if steps else easing(shape)
     length = 0.0 if isinstance(schedule, (int, float, str)) else body.length
     if length is not None:
@@ -193,10 +186,10 @@ def cooldown(
         easing(shape)
         tail = Constant(end)
     elif body.lazy or body.trackers:  # the value at `begin` is not known yet
-        ease = easing(shape, end) if body.lazy else easing(shape, _value_at(body, begin), end)
+        ease = easing(shape, end) if body.lazy else easing(shape, value_at(body, begin), end)
         tail = Blend(Held(body, begin), Constant(end), total - begin, ease)
     else:
-        last = _value_at(body, begin)
+        last = float(value_at(body, begin))
         tail = Ramp(last, end, total - begin, easing(shape, last, end))
     return Phases([body, tail], [0, begin], total)
 

@@ -22,7 +22,7 @@ ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
 
 def read_text(path: str | os.PathLike[str]) -> str:
     try:
-        with Path(path).open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
             text = file.read(MAX_CHARACTERS + 1)
     except (OSError, ValueError) as error:
         raise ScheduleError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -103,6 +104,14 @@ def evaluate(curve: Curve, t: Array, out: Array | None = None) -> Array:
             return values
         except StopIteration as error:  # thinc would take it for the end, and say nothing
             raise ScheduleError("a function inside the schedule raised StopIteration.") from error
+
+
+def value_at(curve: Curve, t: float) -> float:
+    """The value at one time as the user gets it: finite, and an int where the curve gives ints."""
+    value = curve.one(float(t))
+    if not math.isfinite(value):
+        raise not_finite(t, value)
+    return int(value) if curve.integral else value
 
 
 def not_finite(step: float, value: float) -> ScheduleError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Cycle(Curve):
         starts: Array = snap(self.period * k)
         return starts
 
-    def _locate(self, t: Array, left: bool) -> tuple[Array, Array, Array]:
+    def _locate(self, t: Array, left: bool) -> tuple[Array, Any, Array]:
         """Some cycles, each time's index among them, and its time on the child's clock."""
         guess = t / self.period
         if self.growth != 1:

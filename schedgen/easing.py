@@ -26,7 +26,7 @@ class Easing:
 
     def __call__(self, a: Any, b: Any, p: Array) -> Array:
         """The formula, with its ends assigned and not computed."""
-        values = np.where(p < 1, self.formula(a, b, np.where(p < 1, p, 0.0)), b)
+        values: Array = np.where(p < 1, self.formula(a, b, np.where(p < 1, p, 0.0)), b)
         return np.where(p > 0, values, a) if self.from_start else values
 
 

@@ -86,6 +86,10 @@ class Remembered(Curve):
         values: Array = np.frombuffer(self.memory.values).take(steps, mode="clip")
         return values
 
+    def one(self, t: float) -> float:
+        self._read(int(t) + 1)
+        return self.memory.values[min(int(t), len(self.memory.values) - 1)]
+
     def _read(self, count: int) -> None:
         memory, values = self.memory, self.memory.values
         if count <= len(values) or memory.ended:

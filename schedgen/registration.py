@@ -147,11 +147,8 @@ def _build(
             continue
         value = _freeze(parameter, given, ours)
         bound.arguments[key] = live(value)
-        if (
-            type(value) is not type(parameter.default)
-            or value is not parameter.default
-            and (not isinstance(value, (int, float, str)) or value != parameter.default)
-        ):
+        plain = value is None or isinstance(value, (int, float, str))
+        if not (plain and type(value) is type(parameter.default) and value == parameter.default):
             kept[key] = value
     try:
         result = function(*bound.args, **bound.kwargs)

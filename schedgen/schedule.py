@@ -8,14 +8,14 @@ import math
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from types import GeneratorType
-from typing import Any, Union, overload
+from typing import Any, Union, cast, overload
 
 import numpy as np
 
 from . import arguments as check
 from . import state as states
 from .call import Call, Origin, builtin
-from .curve import Array, Curve, evaluate, not_finite
+from .curve import Array, Curve, evaluate, not_finite, value_at
 from .errors import ScheduleError, UnsupportedError, brief
 from .lazy import Remembered, probe
 from .stream import Stream
@@ -26,7 +26,7 @@ _behind: weakref.WeakKeyDictionary[Any, Schedule] = weakref.WeakKeyDictionary()
 
 
 # `itertools.chain` is a base for its `__next__` alone, which runs no Python code.
-class Schedule(itertools.chain, Generator[float, Any, None]):  # type: ignore[type-arg,misc]
+class Schedule(itertools.chain[float], Generator[float, Any, None]):
     """An infinite generator of hyperparameter values, with random access and a saved state.
 
     Get one from a function such as `cosine`, or from `as_schedule`. Like any generator it has
@@ -77,10 +77,7 @@ class Schedule(itertools.chain, Generator[float, Any, None]):  # type: ignore[ty
             steps = _positions(step)
             t, back = np.unique(steps, return_inverse=True)
             return self._checked(evaluate(self._curve, t), t)[back].reshape(steps.shape)
-        value = self._curve.one(float(check.whole("at: step", step)))
-        if not math.isfinite(value):
-            raise not_finite(float(step), value)
-        return int(value) if self._curve.integral else value
+        return value_at(self._curve, check.whole("at: step", step))
 
     def values(self, n: int) -> Array:
         """The values of the first `n` steps."""
@@ -121,7 +118,7 @@ class Schedule(itertools.chain, Generator[float, Any, None]):  # type: ignore[ty
         """`observe`, then `next`."""
         if metric is not None:
             self.observe(metric)
-        return next(self)  # type: ignore[no-any-return]
+        return next(self)
 
     def throw(self, typ: Any, val: Any = None, tb: Any = None) -> float:
         """Raise the exception. The schedule goes on, as it does after `close`."""
@@ -264,20 +261,18 @@ def coerce(name: str, source: Any) -> Schedule:
     if hasattr(source, "to_generator"):  # thinc 9's own schedules
         source = source.to_generator()
     if not isinstance(source, (Iterator, list, tuple, range, np.ndarray)):
-        if callable(source) or isinstance(source, Iterable) and not isinstance(source, str):
+        if callable(source) or (isinstance(source, Iterable) and not isinstance(source, str)):
             raise check.refuse(
                 name,
                 source,
                 "is not a schedule, a number, a list or an iterator. "
                 "For a function of the step, use from_function.",
             )
-        schedule = builtin["constant"](check.number(name, source))
-        return schedule
+        return cast(Schedule, builtin["constant"](check.number(name, source)))
     try:
         if isinstance(source, Iterator):
             return Schedule(Call(_AS_SCHEDULE, {"source": source}, probe(Remembered(source))))
-        schedule = builtin["from_values"](source)
-        return schedule
+        return cast(Schedule, builtin["from_values"](source))
     except ScheduleError as error:
         raise ScheduleError(f"{name}={brief(source)}: {error.cause or error}") from error.__cause__
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from .arguments import MAX_STEP, whole
-from .curve import Curve, evaluate, not_finite
+from .curve import Curve, evaluate, value_at
 
 # Blocks start small, so that a seek or a cut wastes little, and grow while reading goes on.
 _FIRST_BLOCK = 64
@@ -54,24 +54,20 @@ class Stream:
 
     def _refill(self) -> NoReturn:
         step = whole("step", self.step)
-        block = self._compute(step)
+        ahead = [] if self.curve.lazy else self._compute(step)
+        block = ahead or [value_at(self.curve, step)]
         self.block, self.rest, self.end = block, iter(block), step + len(block)
         self.size = min(self.size * 4, _LARGEST_BLOCK)
         raise StopIteration
 
     def _compute(self, step: int) -> list[float]:
-        size = 1 if self.curve.lazy else min(self.size, MAX_STEP + 1 - step)
-        t = np.arange(size, dtype=np.float64) + step
+        """Values from `step` on, up to any that fails: a failure waits for its own step."""
+        t = np.arange(min(self.size, MAX_STEP + 1 - step), dtype=np.float64) + step
         try:
             values = evaluate(self.curve, t)
         except Exception:
-            if size == 1:
-                raise
-            values = evaluate(self.curve, t[:1])  # a later step's failure waits for that step
-        finite = np.isfinite(values)
-        if not finite[0]:
-            raise not_finite(step, values[0])
-        if not finite.all():
+            return []
+        if not (finite := np.isfinite(values)).all():
             values = values[: finite.argmin()]
         block: list[float] = (values.astype(np.int64) if self.curve.integral else values).tolist()
         return block

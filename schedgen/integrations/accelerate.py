@@ -1,0 +1,39 @@
+"""For Accelerate, which by default steps a scheduler once for each process."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from accelerate.optimizer import AcceleratedOptimizer
+from accelerate.scheduler import AcceleratedScheduler
+
+from ..errors import ScheduleError
+from .torch import Scheduler
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+
+__all__ = ["per_update"]
+
+
+class _PerUpdate(AcceleratedScheduler):  # type: ignore[misc]
+    def observe(self, metric: Any) -> None:
+        self.scheduler.observe(metric)
+
+
+def per_update(accelerator: Accelerator, scheduler: Scheduler) -> _PerUpdate:
+    """Use this in place of `accelerator.prepare(scheduler)`.
+
+    The result's `step()` may be called after every batch: it advances once for each real update,
+    whatever the number of processes. `accelerator.save_state` saves it.
+    """
+    if not isinstance(scheduler, Scheduler) or not isinstance(
+        scheduler.optimizer, AcceleratedOptimizer
+    ):
+        raise ScheduleError(
+            "per_update: give a Scheduler built on the optimizer that accelerator.prepare "
+            "returned, and do not prepare the Scheduler itself."
+        )
+    wrapped = _PerUpdate(scheduler, scheduler.optimizer, split_batches=True)
+    accelerator.register_for_checkpointing(wrapped)
+    return wrapped

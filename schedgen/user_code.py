@@ -1,0 +1,24 @@
+"""Importing the file that `--code` names."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+from .errors import ScheduleError, describe_error
+
+
+def import_code(path: str | os.PathLike[str] | None) -> None:
+    """Run a Python file for the functions that it registers."""
+    if path is None:
+        return
+    spec = spec_from_file_location("python_code", path)  # the name that spaCy gives it
+    if spec is None or spec.loader is None or not Path(path).is_file():
+        raise ScheduleError(f"--code {path}: is not a Python file.")
+    sys.modules[spec.name] = module = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise ScheduleError(f"--code {path}: failed with {describe_error(error)}") from error
