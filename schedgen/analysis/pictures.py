@@ -1,0 +1,153 @@
+"""`plot`: schedules as a matplotlib figure."""
+
+from __future__ import annotations
+
+import io
+import os
+import warnings
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..config_files import check_output
+from ..errors import ScheduleError, printable
+from ..schedule import Schedule
+from .sources import Series, Source, read_series
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_FORMATS = (".png", ".svg", ".pdf")
+_BINS = 1500
+_MOST_PANELS = 20
+
+
+def plot(
+    *sources: Source,
+    output: str | os.PathLike[str] | None = None,
+    steps: int | None = None,
+    section: str | None = None,
+    log: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+) -> Figure:
+    """Draw schedules, configs or expressions, with a panel for each hyperparameter.
+
+    With `output` the figure is also saved, as PNG, SVG or PDF.
+    """
+    if not sources:
+        raise ScheduleError("plot: got no sources. Give a schedule, a config or an expression.")
+    if output is not None:
+        check_picture(output)
+    series = [each for source in sources for each in read_series(source, section, overrides)]
+    panels: dict[str, list[Series]] = {}
+    named = [each.quantity for each in series if each.section]
+    default = "learn_rate" if "learn_rate" in named else next(iter(named), "value")
+    for each in series:  # an expression joins the rate's panel
+        panels.setdefault(each.quantity or default, []).append(each)
+    if len(panels) > _MOST_PANELS:
+        raise ScheduleError(
+            f"plot: {len(panels)} panels is past the limit of {_MOST_PANELS}. Pass --section."
+        )
+    figure = new_figure(8, 0.8 + 2.6 * len(panels))
+    for axes, (quantity, lines) in zip(
+        figure.subplots(len(panels), squeeze=False)[:, 0], panels.items(), strict=True
+    ):
+        _draw(axes, quantity, lines, steps, log)
+    if output is not None:
+        save(figure, output)
+    return figure
+
+
+def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log: bool) -> None:
+    longest = max((each.updates or 0 for each in lines), default=0) or None
+    handles, labels = [], []
+    for each in lines:
+        seen = each.trace(steps if steps is not None else each.updates or longest)
+        if log and not (seen.values > 0).any():
+            raise ScheduleError(
+                f"plot: {each.source} has no value above zero to draw on a log scale."
+            )
+        stairs = len(seen.steps) <= 60 or each.schedule._curve.integral
+        (line,) = axes.plot(
+            *seen.envelope(_BINS, log), drawstyle="steps-post" if stairs else "default"
+        )
+        twice = sum(other.source == each.source for other in lines) > 1
+        label = f"{each.source} [{each.section}]" if twice else each.source
+        label = label if len(label) <= 70 else f"{label[:30]} ... {label[-35:]}"
+        handles.append(line)
+        labels.append(
+            label + (f" (first {seen.covered:,} steps)" if seen.covered < seen.total else "")
+        )
+        if each.updates and each.updates <= seen.total and each.unit == "step":
+            end = axes.axvline(each.updates - 1, color=line.get_color(), linestyle=":", linewidth=1)
+            handles.append(end)
+            labels.append(f"the run ends: step {each.updates - 1:,}")
+    if log:
+        axes.set_yscale("log", nonpositive="mask")
+    style(axes, lines[0].unit, printable(quantity))
+    # Labels are set afterwards: matplotlib would drop one that starts with "_" and typeset "$".
+    legend = axes.legend(
+        handles,
+        ["."] * len(handles),
+        fontsize="small",
+        frameon=False,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=1 + (len(handles) > 1 and max(map(len, labels)) < 50),
+        borderaxespad=0.2,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=printable(label), parse_math=False)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    _need_matplotlib()
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def style(axes: Axes, x_label: str, y_label: str) -> None:
+    axes.set_xlabel(x_label)
+    axes.set_ylabel(y_label, parse_math=False)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _need_matplotlib() -> None:
+    if find_spec("matplotlib") is None:
+        raise ScheduleError("pictures need matplotlib. Install schedgen with its extra `plot`.")
+
+
+def check_picture(output: str | os.PathLike[str]) -> None:
+    _need_matplotlib()
+    if Path(output).suffix.lower() not in _FORMATS:
+        raise ScheduleError(f"{output}: a picture's name must end in {', '.join(_FORMATS)}.")
+    check_output(output, force=True)
+
+
+def save(figure: Figure, output: str | os.PathLike[str]) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure.savefig(output, dpi=130)
+    except OSError as error:
+        raise ScheduleError(f"{output}: cannot be written: {error.strerror}.") from None
+
+
+def thumbnail(schedule: Schedule) -> bytes | None:
+    """A PNG for a notebook. Without matplotlib there is none, and the repr is shown."""
+    if find_spec("matplotlib") is None:
+        return None
+    # Showing a value must not run the user's generator millions of steps ahead.
+    steps = 1000 if schedule._curve.lazy and not schedule.length else None
+    try:
+        figure = plot(schedule, steps=steps)
+    except ScheduleError:
+        return None
+    figure.set_size_inches(6, 2.6)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()
