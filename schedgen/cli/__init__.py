@@ -1,0 +1,37 @@
+"""The `schedgen` command: arguments in, text out."""
+
+from __future__ import annotations
+
+import io
+import sys
+
+import typer
+
+from . import checking, training, viewing
+from .options import guarded
+
+app = typer.Typer(
+    help="See, check, resume and tune hyperparameter schedules.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+# Unknown options are left among the arguments, where they are read as spaCy's overrides.
+_OVERRIDES = {"ignore_unknown_options": True}
+
+app.command("list")(guarded(viewing.list_schedules))
+app.command("show", context_settings=_OVERRIDES)(guarded(viewing.show))
+app.command("plot", context_settings=_OVERRIDES)(guarded(viewing.plot))
+app.command("config")(guarded(viewing.config))
+app.command("check", context_settings=_OVERRIDES)(guarded(checking.check))
+app.command("resume")(guarded(training.resume))
+app.command("find-lr", context_settings=_OVERRIDES)(guarded(training.find_lr))
+app.command("tune", context_settings=_OVERRIDES)(guarded(training.tune))
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that know only ASCII
+    app(prog_name="schedgen")

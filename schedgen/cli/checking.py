@@ -1,0 +1,78 @@
+"""`check`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from .. import analysis, arguments
+from ..analysis.findings import RULES, Finding
+from ..errors import ScheduleError
+from ..user_code import import_code
+from .options import Code, Json, split_overrides
+from .terminal import complain, print_json, say
+
+_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
+
+
+def check(
+    configs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="CONFIG...",
+            help="Config files. Overrides such as --training.max_steps 5000 may follow.",
+        ),
+    ],
+    as_json: Json = False,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="RULE", help="A rule to leave out. May be repeated.")
+    ] = None,
+    steps_per_epoch: Annotated[
+        int | None, typer.Option(min=1, help="Updates in an epoch, for a run that max_epochs ends.")
+    ] = None,
+    code: Code = None,
+) -> None:
+    """Find mistakes in a config's schedules, without building its model.
+
+    Exits with 1 on an error or a warning, 2 on a file that it cannot read, and otherwise 0.
+    """
+    paths, overrides = split_overrides(configs)
+    rules = [
+        arguments.choice("--ignore", r, RULES) for word in ignore or () for r in word.split(",")
+    ]
+    import_code(code)
+    findings: list[Finding] = []
+    for path in paths:
+        try:
+            found = analysis.check(
+                path, overrides=overrides, steps_per_epoch=steps_per_epoch, ignore=rules
+            )
+        except ScheduleError as error:
+            complain(str(error))
+            findings.append(
+                Finding(path, "", "unreadable", "error", str(error).removeprefix(f"{path}: "))
+            )
+            continue
+        findings += found
+        if not as_json:
+            _print(path, found)
+    if as_json:
+        print_json([asdict(finding) for finding in findings])
+    if any(finding.rule == "unreadable" for finding in findings):
+        raise typer.Exit(2)
+    raise typer.Exit(int(any(finding.severity != "note" for finding in findings)))
+
+
+def _print(path: str, findings: list[Finding]) -> None:
+    for each in findings:
+        say(
+            f"{path} [{each.section}] ",
+            (each.severity, _STYLES[each.severity]),
+            f" {each.rule}: {each.message}",
+        )
+    counts = Counter(finding.severity for finding in findings)
+    tally = [f"{counts[s]} {s}{'s' * (counts[s] > 1)}" for s in _STYLES if counts[s]]
+    say((f"{path}: {', '.join(tally) or 'no findings'}", "bold"))

@@ -1,0 +1,95 @@
+"""Writing to the terminal. Whatever came from the user is printed as plain text."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..curve import Array
+from ..errors import printable
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
+    """One line, of plain parts and (text, style) pairs. The terminal does the wrapping."""
+    pairs = [(part, "") if isinstance(part, str) else part for part in parts]
+    line = Text.assemble(*((printable(text), style) for text, style in pairs))
+    console(stderr).print(line, soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    say(("error: ", "bold red"), message, stderr=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()
+) -> None:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for name in header:
+        table.add_column(name, justify="right" if name in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console().print(table)
+
+
+def print_curve(x: Array, y: Array, x_label: Callable[[float], str]) -> None:
+    """A line plot as wide as the terminal, in ASCII if the terminal knows no more."""
+    import plotext
+
+    out = console()
+    fancy = out.encoding.startswith("utf")
+    # The library gets values in [0, 1] and our labels, so no size of number can upset it.
+    low, high = float(y.min()), float(y.max())
+    low = 0.0 if 0 < low < high / 2 else low
+    heights = (y / 2 - low / 2) / (high / 2 - low / 2) if high > low else np.full(len(y), 0.5)
+    levels = [0.0, 0.5, 1.0] if high > low else [0.5]
+    span = float(x[-1] - x[0]) or 1.0
+    figure = plotext.figure
+    figure.clear()
+    plotext.terminal.limit(False, False)
+    figure.plot_size(max(min(out.width, 120) - 1, 30), 14 if fancy else 12)
+    figure.axes(fancy)
+    line = figure.signal(
+        ((x - x[0]) / span).tolist(), heights.tolist(), marker="braille" if fancy else "*"
+    )
+    figure.draw(line.lines().density("full"))
+    figure.ruler("y").lim(0, 1)
+    figure.ruler("y").ticks(levels, [f"{low * (1 - p) + high * p:.4g} " for p in levels])
+    figure.ruler("x").lim(0, 1)
+    marks = np.linspace(0, 1, 5 if span >= 4 else 2).tolist()
+    figure.ruler("x").ticks(marks, [x_label(x[0] + p * (x[-1] - x[0])) for p in marks])
+    for row in figure.build().string(colorless=True).splitlines():
+        say(row.rstrip())
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A reporter of (task, done, total): a bar on a terminal, a line now and then in a log."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    errors = console(stderr=True)
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def report(name: str, done: int, total: int) -> None:
+            bar.update(task, description=name, completed=done, total=total)
+            if not errors.is_terminal and (done == 1 or done % max(total // 2, 1) == 0):
+                print(f"{name}: {done}/{total}", file=sys.stderr, flush=True)
+
+        yield report

@@ -1,0 +1,191 @@
+"""`list`, `show`, `plot` and `config`."""
+
+from __future__ import annotations
+
+import csv
+import inspect
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import analysis
+from ..analysis.sources import Series, read_series
+from ..analysis.summaries import summarize
+from ..analysis.traces import Trace
+from ..config_files import format_block
+from ..configs import RATE_SECTION
+from ..errors import ScheduleError, brief, printable
+from ..expressions import parse
+from ..registration import get, names
+from ..user_code import import_code
+from .options import Code, Json, split_overrides
+from .terminal import console, print_curve, print_json, print_table, say
+
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SOURCE...",
+        help='Config files, or expressions such as "warmup(cosine(1e-3, 0, 1000), 100)". '
+        "Overrides such as --training.max_steps 5000 may follow.",
+    ),
+]
+Section = Annotated[str | None, typer.Option(help="Only this section of each config.")]
+Steps = Annotated[
+    int | None, typer.Option(help="How many steps. Default: the run's length, else the schedule's.")
+]
+
+_MOST_PHASES = 12
+
+
+def list_schedules(
+    name: Annotated[str | None, typer.Argument(help="One schedule to describe.")] = None,
+    code: Code = None,
+) -> None:
+    """List the registered schedules, or describe one."""
+    import_code(code)
+    if name is not None:
+        _describe(get(name))
+        return
+    every, out = names(), console()
+    width = max(map(len, every)) + 2
+    for each in every:
+        try:
+            about = " ".join((inspect.getdoc(get(each)) or "").partition("\n\n")[0].split())
+        except ScheduleError as error:
+            about = str(error)
+        room = max(out.width - width, 20)
+        if out.is_terminal and len(about) > room:
+            about = about[: room - 3] + "..."
+        say((each.ljust(width), "bold"), about)
+
+
+def _describe(factory: Any) -> None:
+    origin = factory.origin
+    parameters = list(origin.signature.parameters.values())
+    bare = [p.replace(annotation=p.empty) for p in parameters]
+    say((origin.name, "bold"), str(inspect.Signature(bare)))
+    lines = ["", *(inspect.getdoc(factory) or "").splitlines(), ""]
+    lines += [f"[{RATE_SECTION}]", f"@schedules = {json.dumps(origin.name)}"]
+    children = []
+    for p in parameters:
+        if p.kind is p.VAR_POSITIONAL:
+            children += ["*.first", "*.second"]
+        elif p.name == "schedule":
+            children.append(p.name)
+        elif p.kind is not p.VAR_KEYWORD:
+            default = "..." if p.default is p.empty else json.dumps(p.default, default=repr)
+            lines.append(f"{p.name} = {default}")
+    for child in children:
+        lines += ["", f"[{RATE_SECTION}.{child}]", "@schedules = ..."]
+    for line in lines:
+        say(line)
+
+
+def show(
+    sources: Sources,
+    section: Section = None,
+    steps: Steps = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print every value as CSV.")] = False,
+    as_json: Json = False,
+    code: Code = None,
+) -> None:
+    """Draw each schedule in the terminal, with its first, peak and last value and its phases."""
+    if as_csv and as_json:
+        raise ScheduleError("got both --csv and --json. Choose one.")
+    plain, overrides = split_overrides(sources)
+    import_code(code)
+    series = [each for source in plain for each in read_series(source, section, overrides)]
+    traced = ((each, each.trace(steps)) for each in series)
+    if as_json:
+        print_json([summarize(*pair) for pair in traced])
+    elif as_csv:
+        _print_csv(list(traced))
+    else:
+        for index, pair in enumerate(traced):
+            if index:
+                say()
+            _print_series(*pair)
+
+
+def _print_csv(traced: list[tuple[Series, Trace]]) -> None:
+    def cell(text: str) -> str:
+        """A spreadsheet would run a cell that starts like a formula."""
+        return "'" * text.lstrip().startswith(("=", "+", "-", "@")) + printable(text)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["source", "section", "step", "value"])
+    for each, seen in traced:
+        if seen.coverage:
+            say(f"{each.source} {each.section}: this {seen.coverage}.", stderr=True)
+        labels = cell(each.source), cell(each.section)
+        kind = int if each.schedule._curve.integral else float
+        rows = zip(map(int, seen.steps), map(kind, seen.values), strict=True)
+        writer.writerows((*labels, *row) for row in rows)
+
+
+def _print_series(each: Series, seen: Trace) -> None:
+    summary, unit = summarize(each, seen), each.unit
+    say((each.source, "bold"), f" [{each.section}]" if each.section else "")
+    if each.section:
+        say((summary["schedule"][:400], "dim"))
+    print_curve(*seen.envelope(240), lambda step: f"{step:,.0f}")
+    say(
+        f"first {summary['first']:.4g}   peak {summary['peak']:.4g} at {unit} "
+        f"{summary['peak_step']:,}   last {summary['last']:.4g} at {unit} {summary['last_step']:,}"
+    )
+    rows = [
+        (
+            f"{p['first_step']:,}",
+            f"{p['last_step']:,}",
+            p["kind"],
+            f"{p['first']:.4g}",
+            f"{p['last']:.4g}",
+        )
+        for p in summary["phases"]
+    ]
+    header = f"from {unit}", f"to {unit}", "phase", "first", "last"
+    print_table(header, rows[:_MOST_PHASES], right=header[:2])
+    if len(rows) > _MOST_PHASES:
+        say("... and more phases; see --json.")
+    if unit == "draw":
+        say("The batcher draws at its own pace, so the run may not get this far.")
+    if each.schedule._curve.trackers:
+        say("Plateau cuts depend on the run, and are not drawn.")
+    if seen.coverage:
+        say(f"This {seen.coverage}.")
+
+
+def plot(
+    sources: Sources,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .png, .svg or .pdf file.")],
+    section: Section = None,
+    steps: Steps = None,
+    log: Annotated[bool, typer.Option("--log", help="Use a log scale for the values.")] = False,
+    code: Code = None,
+) -> None:
+    """Save a picture: the sources overlaid, with a panel for each hyperparameter."""
+    plain, overrides = split_overrides(sources)
+    import_code(code)
+    analysis.plot(*plain, output=output, steps=steps, section=section, log=log, overrides=overrides)
+    say(f"Wrote {output}.")
+
+
+def config(
+    expression: Annotated[
+        str, typer.Argument(help='Such as "warmup(cosine(1e-3, 0, 1000), 100)".')
+    ],
+    section: Annotated[str, typer.Option(help="The block's section.")] = RATE_SECTION,
+    code: Code = None,
+) -> None:
+    """Print the config block for an expression."""
+    if not section.isprintable() or not re.fullmatch(r"[^\[\]\s.]+(\.[^\[\]\s.]+)*", section):
+        raise ScheduleError(
+            f"--section {brief(section)} cannot head a block. Write dotted names with no spaces "
+            f"or brackets, such as {RATE_SECTION}."
+        )
+    import_code(code)
+    print(format_block(section, parse(expression).to_config()))
