@@ -92,11 +92,13 @@ def test_a_wrong_argument_is_named_when_the_schedule_is_built(function, paramete
     [
         (
             "warmup_cosine(1, 0.1, 100)",
-            'warmup_cosine: warmup_steps=0.1 is less than one step. For that share of total_steps write "10%".',
+            "warmup_cosine: warmup_steps=0.1 is less than one step. "
+            'For that share of total_steps write "10%".',
         ),
         (
             "chain(1, 2, 3, milestones=[100, 500, 900])",
-            "chain: 3 schedules need 2 milestones, got 3: [100, 500, 900]. The last schedule runs for ever.",
+            "chain: 3 schedules need 2 milestones, got 3: [100, 500, 900]. "
+            "The last schedule runs for ever.",
         ),
         ("chain(1, 2, 3, milestones=[5, 5])", "must rise, but 5 follows 5"),
         ("chain(1, 2, milestones=[0])", "milestones[0]=0 must be a whole number, 1 or more"),

@@ -42,7 +42,8 @@ def test_entry_points_and_code_are_in_step():
 
 
 def test_the_registry_finds_a_name_without_importing_schedgen():
-    code = "from thinc.api import registry; print(next(registry.get('schedules', 'schedgen.linear.v1')(3, 0, 1)))"
+    code = "from thinc.api import registry as r\n"
+    code += "print(next(r.get('schedules', 'schedgen.linear.v1')(3, 0, 1)))"
     assert python("-c", code).stdout.strip() == "3.0"
 
 

@@ -14,7 +14,7 @@ import schedgen as sg
 from schedgen.config_files import load
 from schedgen.tuning import find_lr, tune
 from schedgen.tuning.candidates import SHAPES, plan
-from schedgen.tuning.range_test import suggest_peak
+from schedgen.tuning.range_test import find_valley, peak_for
 from schedgen.tuning.rewriting import with_rate
 
 RATES = np.geomspace(1e-6, 100, 200)
@@ -23,9 +23,9 @@ NOISE = np.random.default_rng(0).normal(0, 1, 200)
 
 
 @pytest.mark.parametrize("centre", [-4, -2, 0])
-def test_the_peak_is_just_before_the_bottom_of_a_valley_wherever_it_is(centre):
+def test_the_valley_is_found_just_before_its_bottom_wherever_it_is(centre):
     losses = 1 - 0.5 * np.exp(-2 * (DECADES - centre) ** 2) + 0.02 * NOISE
-    peak, _ = suggest_peak(RATES, losses, diverged=False)
+    peak, _ = find_valley(RATES, losses, diverged=False)
     assert 10**centre / 2 < peak < 10**centre
 
 
@@ -40,8 +40,13 @@ def test_the_peak_is_just_before_the_bottom_of_a_valley_wherever_it_is(centre):
     ],
 )
 def test_a_curve_with_no_valley_gets_no_suggestion(losses, cause):
-    peak, reason = suggest_peak(RATES[: len(losses)], losses, diverged=False)
+    peak, reason = find_valley(RATES[: len(losses)], losses, diverged=False)
     assert peak is None and cause in reason
+
+
+def test_a_longer_run_gets_a_lower_peak_and_plain_sgd_a_higher():
+    peaks = [peak_for(0.01, steps, plain_sgd=False) for steps in (None, 50, 800, 20000)]
+    assert (peaks, peak_for(0.01, 800, plain_sgd=True)) == ([0.01, 0.01, 0.005, 0.001], 0.025)
 
 
 def searched(start, best, budget, diverges_from=math.inf):

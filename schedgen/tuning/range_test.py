@@ -24,9 +24,11 @@ from .jobs import Job, PathLike, Progress, spacy_errors, training_batches
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# docs/tuning.md gives the measurements behind these two.
-_SMOOTHING = 0.25  # decades of rate
-_NEAR_BOTTOM = 0.07  # of the valley's depth
+# docs/tuning.md gives the measurements behind these.
+_SMOOTHING = 0.4  # decades of rate
+_NEAR_BOTTOM = 0.03  # of the valley's depth
+_SHORT_RUN = 200  # steps; a longer run gets a lower peak, by the square root
+_PLAIN_SGD = 5.0  # it trains best well past its valley, where Adam does not
 
 _WINDOW = 10
 _MOST_STEPS = 5000
@@ -89,6 +91,8 @@ def find_lr(
 def range_test(
     job: Job, progress: Progress | None, steps: int = 200, start: float = 1e-6, end: float = 100.0
 ) -> RangeTest:
+    from spacy.util import fix_random_seed
+
     nlp = job.pipeline(job.config())
     rising = ramp(start, end, steps - 1, shape="geometric")
     losses: list[float] = []
@@ -96,7 +100,11 @@ def range_test(
     with spacy_errors("training failed"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # overflow is what this looks for
         total_steps = job.horizon(nlp)
-        for loss in _losses(nlp, rising, steps):
+        settings = nlp.config.interpolate()["training"]
+        if settings["seed"] is not None:
+            fix_random_seed(settings["seed"])
+        training, batches = training_batches(nlp, min(settings["max_epochs"], 0))
+        for loss in _losses(nlp, training, batches, rising, steps):
             losses += [loss] if math.isfinite(loss) else []
             if progress:
                 progress("range test", len(losses), steps)
@@ -104,22 +112,23 @@ def range_test(
                 break
     rates = rising.values(len(losses))
     smoothed = smooth(rates, np.array(losses))
-    peak, reason = suggest_peak(rates, np.array(losses), diverged)
-    block = None
-    if peak is not None:
+    valley, reason = find_valley(rates, np.array(losses), diverged)
+    peak = block = None
+    if valley is not None:
+        length = training["max_steps"] if isinstance(total_steps, str) else total_steps
+        peak = peak_for(valley, length, plain_sgd=not training["optimizer"].b2)
+        run = f"{length:,} steps" if length else "a run with no set end"
+        reason += f" Suggested peak for {run} of this optimizer: {peak:g}."
         block = format_block(RATE_SECTION, Candidate("warmup_linear", peak).block(total_steps))
     return RangeTest(peak, reason, block, total_steps, rates.tolist(), losses, smoothed.tolist())
 
 
-def _losses(nlp: Any, rates: Schedule, steps: int) -> Iterator[float]:
+def _losses(
+    nlp: Any, training: dict[str, Any], batches: Iterator[Any], rates: Schedule, steps: int
+) -> Iterator[float]:
     """Each update's loss per word: spaCy's losses are sums over batches of changing size."""
     from spacy.training.loop import train_while_improving
-    from spacy.util import fix_random_seed
 
-    settings = nlp.config.interpolate()["training"]
-    if settings["seed"] is not None:
-        fix_random_seed(settings["seed"])
-    training, batches = training_batches(nlp, min(settings["max_epochs"], 0))
     optimizer = training["optimizer"]
     optimizer.schedules["learn_rate"], optimizer.learn_rate = rates, next(rates)
     # What a shared encoder reports as its loss is the size of its gradient.
@@ -177,7 +186,7 @@ def smooth(rates: Array, losses: Array) -> Array:
     return smoothed
 
 
-def suggest_peak(rates: Array, losses: Array, diverged: bool) -> tuple[float | None, str]:
+def find_valley(rates: Array, losses: Array, diverged: bool) -> tuple[float | None, str]:
     """The lowest rate at which the smoothed loss is near its bottom, and the reason in words."""
     if len(losses) < 2 * _WINDOW:
         return None, f"No suggestion: the loss diverged after {len(losses)} updates. Lower --start."
@@ -194,8 +203,11 @@ def suggest_peak(rates: Array, losses: Array, diverged: bool) -> tuple[float | N
         )
     if not diverged and smoothed[-1] - smoothed[bottom] < 0.25 * depth:
         return None, f"No suggestion: the loss had not turned up by {rates[-1]:.3g}. Raise --end."
-    peak = significant(rates[(smoothed <= smoothed[bottom] + _NEAR_BOTTOM * depth).argmax()])
-    return peak, (
-        f"Suggested peak: {peak:g}, where the loss comes near its lowest "
-        f"({smoothed[bottom]:.3g} at {rates[bottom]:.2g}, from {level:.3g})."
-    )
+    rate = float(rates[(smoothed <= smoothed[bottom] + _NEAR_BOTTOM * depth).argmax()])
+    return rate, f"The loss falls from {level:.3g} to {smoothed[bottom]:.3g} at about {rate:.2g}."
+
+
+def peak_for(valley: float, steps: int | None, plain_sgd: bool) -> float:
+    """The peak for a whole run of `steps`, from the rate that was best for a few updates."""
+    shorter = math.sqrt(min(_SHORT_RUN / (steps or _SHORT_RUN), 1))
+    return significant(valley * shorter * (_PLAIN_SGD if plain_sgd else 1))

@@ -1,0 +1,266 @@
+"""What schedgen costs, as a ratio to its peers in the same run.
+
+    python benchmarks/speed.py
+
+Each pair is timed in alternation, and the figure is the median of the rounds' ratios.
+"""
+
+import compileall
+import os
+import platform
+import random
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections import deque
+from functools import partial
+from importlib.metadata import version
+from itertools import islice, repeat
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import thinc.api
+import torch
+import transformers
+
+import schedgen as sg
+from schedgen.integrations.torch import Scheduler
+
+jax.config.update("jax_enable_x64", True)
+
+ROUNDS = 21
+N = 200_000
+PEAK, WARMUP, TOTAL = 1e-3, 1000, 10**6
+CONFIG = Path(__file__).parent.parent / "configs" / "spacy_tagger.cfg"
+
+
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def compare(work, peer, must, aim, ours, theirs, per=1, rounds=ROUNDS):
+    """`ours` and `theirs` each set a run up, untimed, and return it."""
+    pairs = []
+    for turn in range(rounds + 1):
+        runs = [ours(), theirs()]
+        times = {run: timed(run) for run in (runs if turn % 2 else runs[::-1])}
+        pairs.append([times[run] / per for run in runs])
+    mine, other = np.median(pairs[1:], axis=0)
+    ratio = statistics.median(a / b for a, b in pairs[1:])
+    bounds = [f"{b:.3g} {'met' if ratio <= b else 'MISSED'}" if b else "" for b in (must, aim)]
+    print(
+        f"| {work} | {show(mine)} | {peer} | {show(other)} | {ratio:.2f} |",
+        " | ".join(bounds),
+        "|",
+        flush=True,
+    )
+
+
+def show(seconds):
+    unit, scale = next(
+        (u, s) for u, s in (("ns", 1e9), ("µs", 1e6), ("ms", 1e3), ("s", 1)) if seconds * s < 999
+    )
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def simple():
+    return sg.warmup_cosine(PEAK, WARMUP, TOTAL)
+
+
+def deep():
+    """Ten combinators, one inside the other, all of them in force while it is timed."""
+    s = sg.cycle(sg.cosine(PEAK, 0, 20_000), decay=0.9)
+    s = sg.stretch(sg.skip(s, 7), 1.5)
+    s = sg.clip(s * sg.inverse_time(1, 1e-5) + 1e-6, high=PEAK)
+    s = sg.chain(PEAK, s, milestones=[100])
+    return sg.cooldown(sg.warmup(sg.skip(s, 3), WARMUP), 1000, TOTAL)
+
+
+def from_registry(schedule):
+    return thinc.api.registry.resolve({"rate": schedule.to_config()})["rate"]
+
+
+def thincs():
+    return thinc.api.warmup_linear(PEAK, WARMUP, TOTAL)
+
+
+def drawing(make, n=N):
+    def setup():
+        source = make()
+
+        def run():
+            for _ in repeat(None, n):
+                next(source)
+
+        return run
+
+    return setup
+
+
+def observed(make, native):
+    """A metric every 100 steps that never improves, so every tenth of them brings a cut."""
+
+    def setup():
+        schedule = sg.plateau(make(), mode="min", patience=10, factor=0.99)
+        source = from_registry(schedule) if native else schedule
+        observe = sg.as_schedule(source).observe
+
+        def run():
+            for _ in repeat(None, N // 100):
+                for _ in repeat(None, 100):
+                    next(source)
+                observe(1.0)
+
+        return run
+
+    return setup
+
+
+def calling(function, arguments):
+    return lambda: lambda: deque(map(function, arguments), maxlen=0)
+
+
+def streams():
+    for name, make in (("warmup + cosine", simple), ("tree 10 deep", deep)):
+        for how, source in (
+            ("Schedule", make),
+            ("registry", lambda make=make: from_registry(make())),
+        ):
+            work = f"`next()`, {name}, {how}"
+            compare(work, "thinc", 0.8, None, drawing(source), drawing(thincs), N)
+            compare(work, "`repeat`", None, 2, drawing(source), drawing(lambda: repeat(PEAK)), N)
+            ours = observed(make, native=how == "registry")
+            compare(f"{work}, under a plateau", "thinc", 3, 1, ours, drawing(thincs), N)
+
+
+def random_access():
+    ours, theirs = simple(), optax.warmup_cosine_decay_schedule(0.0, PEAK, WARMUP, TOTAL)
+    jitted, steps = jax.jit(theirs), jax.numpy.arange(TOTAL)
+    assert jitted(steps).dtype == np.float64
+    np.testing.assert_allclose(ours.values(TOTAL), jitted(steps), rtol=1e-9, atol=1e-18)
+    whole = calling(lambda t: jitted(t).block_until_ready(), [steps] * 3)
+    compare("`values(10**6)`", "optax, jit", 1.5, 1, calling(ours.values, [TOTAL] * 3), whole, 3)
+    some = random.Random(0).sample(range(TOTAL), 2000)
+    each = calling(lambda t: jitted(t).block_until_ready(), some)
+    compare("`at(step)`, random steps", "optax, jit", 1, 0.2, calling(ours.at, some), each, 2000)
+
+
+def scaling():
+    for name, schedule in (
+        ("warmup + cosine", sg.warmup_cosine(PEAK, 100, 10**10)),
+        ("growing restarts", sg.cosine_restarts(PEAK, 300, growth=1.01)),
+    ):
+        far, near = (
+            calling(lambda t, s=schedule: next(s.seek(t)), [t] * 300) for t in (10**9, 10**3)
+        )
+        compare(f"`seek(10**9)` and `next`, {name}", "`seek(10**3)`", 2, 1, far, near, 300)
+    chains = [sg.chain(*(sg.cosine(1, 0, 20) for _ in range(n))) for n in (10_000, 1000)]
+
+    def through(chain):
+        """From end to end, and the short one ten times: the same number of steps."""
+        run = drawing(lambda: chain, chain.length)()
+        return lambda: lambda: [(chain.seek(0), run()) for _ in range(N // chain.length)]
+
+    compare("chain of 10,000 pieces, per step", "chain of 1,000", 2, 1, *map(through, chains), N)
+
+
+def torch_steps():
+    schedulers = torch.optim.lr_scheduler
+
+    def stepping(build):
+        def setup():
+            optimizer = torch.optim.SGD([torch.zeros(1)], lr=PEAK)
+            scheduler = build(optimizer)
+            optimizer.step()
+            return calling(lambda _: scheduler.step(), range(10_000))()
+
+        return setup
+
+    def sequential(optimizer):
+        rise = schedulers.LinearLR(optimizer, 1e-6, total_iters=WARMUP)
+        fall = schedulers.CosineAnnealingLR(optimizer, TOTAL - WARMUP)
+        return schedulers.SequentialLR(optimizer, [rise, fall], [WARMUP])
+
+    hf = partial(
+        transformers.get_cosine_schedule_with_warmup,
+        num_warmup_steps=WARMUP,
+        num_training_steps=TOTAL,
+    )
+    ours = stepping(lambda optimizer: Scheduler(optimizer, simple()))
+    for name, peer in (("torch `SequentialLR`", sequential), ("transformers", hf)):
+        compare("`Scheduler.step()`", name, 0.8, None, ours, stepping(peer), 10_000)
+
+
+def start_up():
+    compileall.compile_dir(Path(sg.__file__).parent, quiet=1)  # as pip does
+
+    def process(*args):
+        run = partial(
+            subprocess.run, [sys.executable, *map(str, args)], check=True, stdout=subprocess.DEVNULL
+        )
+        return lambda: run
+
+    compare(
+        "`import schedgen`",
+        "`import numpy, catalogue`",
+        1.5,
+        1.1,
+        process("-c", "import schedgen"),
+        process("-c", "import numpy, catalogue"),
+    )
+    for args in (["--help"], ["check", CONFIG]):
+        ours, spacy = process("-m", "schedgen", *args), process("-c", "import spacy")
+        compare(
+            f"`schedgen {args[0]}`",
+            "`import spacy`, torch installed",
+            1 / 3,
+            None,
+            ours,
+            spacy,
+            rounds=5,
+        )
+
+
+def memory():
+    """What each built-in holds early in a run of ten million steps, and at its end."""
+    from gallery import EXAMPLES
+
+    growth = {}
+    for name, (expression, _) in EXAMPLES.items():
+        schedule, held = sg.parse(expression), []
+        for n in (10**5, 10**7):  # tracing is slow, so it covers the last steps of each stretch
+            blocks = sys.getallocatedblocks()
+            deque(islice(schedule, n - 50_000), maxlen=0)
+            tracemalloc.start()
+            deque(islice(schedule, 50_000), maxlen=0)
+            held.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+        growth[name] = (*held, sys.getallocatedblocks() - blocks)
+    early, late, blocks = (max(column) for column in zip(*growth.values(), strict=True))
+    print(
+        f"\nMemory, the worst of {len(growth)} built-ins: a peak of {early / 1e6:.2f} MB at "
+        f"step 10^5 and {late / 1e6:.2f} MB at step 10^7, with {blocks} more Python objects alive."
+    )
+
+
+def main():
+    packages = ", ".join(
+        f"{name} {version(name)}"
+        for name in ("numpy", "thinc", "jax", "optax", "torch", "transformers")
+    )
+    machine = f"{platform.machine()}, {os.cpu_count()} cores"
+    print(f"Python {platform.python_version()}, {machine}; {packages}\n")
+    print("| work | time | peer | its time | ratio | must | aim |\n|---|--:|---|--:|--:|---|---|")
+    for part in (streams, random_access, scaling, torch_steps, start_up, memory):
+        if len(sys.argv) == 1 or part.__name__ in sys.argv:
+            part()
+
+
+if __name__ == "__main__":
+    main()
