@@ -131,6 +131,8 @@ class Call:
                     f"{index:0{digits}}": _as_call(item).to_config(plateaus)
                     for index, item in enumerate(value, 1)
                 }
+            elif self.origin.signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD:
+                block |= self._plain(key, value)
             elif isinstance(value, Call):
                 block[key] = value.to_config(plateaus)
             else:

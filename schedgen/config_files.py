@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
@@ -48,6 +49,7 @@ def load(
     is_file = not isinstance(source, Mapping)
     if not is_file and not overrides and getattr(source, "is_interpolated", True):
         return source
+    where = source if is_file else "config"
     text = None if isinstance(source, Mapping) else read_text(source)
     try:
         with warnings.catch_warnings():
@@ -56,9 +58,13 @@ def load(
             config = Config().from_str(
                 text, interpolate=interpolate, overrides=dict(overrides or {})
             )
+        sections = sum(1 for _ in itertools.islice(walk(config), 10 * MAX_SECTIONS))
+    except RecursionError:
+        raise ScheduleError(f"{where}: a section refers to itself, or nests too deep.") from None
     except Exception as error:  # confection lets through whatever configparser raises
-        where = source if is_file else "config"
         raise ScheduleError(f"{where}: is not a valid config: {explain(error)}") from None
+    if sections == 10 * MAX_SECTIONS:
+        raise ScheduleError(f"{where}: its references multiply it past the limit of sections.")
     if not config:
         raise ScheduleError(f"{source}: is empty: it has no [section].")
     return config

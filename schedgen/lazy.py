@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import MAX_VALUES
+from .arguments import MAX_STEP, MAX_VALUES
 from .curve import Array, Curve, floor
 from .errors import ScheduleError, brief, describe_error
 
@@ -81,7 +81,7 @@ class Remembered(Curve):
         self.iterator, self.memory, self.lazy = iterator, _memory_of(iterator), True
 
     def __call__(self, t: Array, left: bool = False) -> Array:
-        steps = floor(t, left).astype(np.int64)
+        steps = np.minimum(floor(t, left), MAX_STEP).astype(np.int64)
         self._read(int(steps[-1]) + 1)
         values: Array = np.frombuffer(self.memory.values).take(steps, mode="clip")
         return values

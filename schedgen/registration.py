@@ -7,6 +7,7 @@ import importlib.metadata
 import inspect
 import sys
 from collections.abc import Callable, Generator
+from fractions import Fraction
 from typing import Any, ParamSpec, Protocol, cast
 
 import catalogue
@@ -117,6 +118,7 @@ def declare(
         pickled=_Named(name) if name and (ours or foreign) else factory,
         foreign=foreign,
     )
+    factory.__signature__ = origin.signature.replace(return_annotation="Schedule")  # type: ignore[attr-defined]
     declared = cast("Factory[P]", factory)
     declared.origin = origin
     return declared
@@ -182,6 +184,10 @@ def _freeze(parameter: inspect.Parameter, value: Any, ours: bool) -> Any:
         return _freeze_users(parameter, value)
     if isinstance(value, str):
         return check.from_text(value)
+    if isinstance(value, dict):
+        return recover(value)
+    if isinstance(value, Fraction):
+        return check.number(parameter.name, value)
     if isinstance(value, (list, tuple, range, np.ndarray)):
         if isinstance(value, np.ndarray) and value.ndim == 0:
             return value.item()
@@ -219,6 +225,7 @@ def _twin(factory: Factory[Any]) -> Callable[..., Generator[float, None, None]]:
     parameters = [p.replace(annotation=Any) for p in signature.parameters.values()]
     twin.__signature__ = inspect.Signature(parameters, return_annotation=Any)  # type: ignore[attr-defined]
     twin.__annotations__ = dict.fromkeys([*signature.parameters, "return"], Any)
+    del twin.__wrapped__  # `spacy find-function` would give its line number in this file
     return twin
 
 

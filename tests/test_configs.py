@@ -121,6 +121,7 @@ def test_values_that_arrive_as_text_are_read_through_thinc_too(lines, values):
         (b'[r]\n@schedules = "decaying.v1"\nbase_rate = 1.0 # x\ndecay = 1.0', "no comment after"),
         (b"[a.b]\nx = 1", "'a' is not defined"),
         (b"", "is empty"),
+        (b"[a]\nx = ${a}", "refers to itself"),
         (b"[a]\nx = 1", "no @schedules block"),
         (b"#" * 3_000_000, "past the limit"),
     ],

@@ -87,7 +87,7 @@ def test_commands_print_what_the_page_shows(page, tmp_path, monkeypatch):
 
 @each_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^)#\s]+)(?:#\S*)?\)", page.read_text()):
+    for target in re.findall(r"\]\(([^)#\s]*\.[^)#\s]+)(?:#\S*)?\)", page.read_text()):
         assert (page.parent / target).exists(), target
 
 

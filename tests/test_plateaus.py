@@ -91,5 +91,7 @@ def test_cuts_outlive_restarts():
 def test_resumed_leaves_its_child_alone():
     child, cut = halving(), halving()
     fed(cut, [1, 1])
-    assert next(sg.resumed(child, cut.state_dict())) == 0.5
+    rate = sg.resumed(child, state := cut.state_dict())
+    state["plateaus"][0]["cuts"] = 9
+    assert next(sg.from_config(rate.to_config())) == next(rate) == 0.5
     assert (child.step, child.value) == (0, 1)

@@ -4,8 +4,9 @@ import json
 import math
 import shutil
 
+import numpy as np
 import pytest
-from pipelines import LOGGER, train, train_here, write_config
+from pipelines import ENCODER, LOGGER, train, train_here, write_config
 from support import FIXTURES, python, take
 
 import schedgen as sg
@@ -170,6 +171,24 @@ def test_pretrained_weights_are_not_loaded_over_the_trained_ones(checkpoint, tmp
     edit(checkpoint / "config.cfg", "init_tok2vec = null", 'init_tok2vec = "pretrained.bin"')
     resume(checkpoint, tmp_path / "r.cfg")
     assert load(tmp_path / "r.cfg")["initialize"]["init_tok2vec"] is None
+
+
+def test_vectors_and_an_ner_come_from_the_checkpoint(tmp_path):
+    vectors = spacy.blank("en")
+    vectors.vocab.set_vector("dog", np.ones(4, "float32"))
+    vectors.to_disk(tmp_path / "vectors")
+    changes = {
+        "paths.vectors": str(tmp_path / "vectors"),
+        "components.tok2vec.model": {**ENCODER, "pretrained_vectors": True},
+        "training.logger": LOGGER,
+        "training.max_steps": 10,
+    }
+    train_here(write_config(tmp_path, changes, ner=True), tmp_path)
+    shutil.rmtree(tmp_path / "vectors")
+    edit(tmp_path / "model-last" / "config.cfg", "max_steps = 10", "max_steps = 12")
+    resume(tmp_path / "model-last", tmp_path / "r.cfg")
+    nlp, run = train_here(tmp_path / "r.cfg")
+    assert nlp.vocab["dog"].has_vector and run.table()[0]["ENTS_F"] > 90
 
 
 def test_format_1_still_opens(checkpoint, tmp_path):

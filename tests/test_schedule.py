@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 from collections import deque
 from collections.abc import Generator
+from fractions import Fraction
 from itertools import count, islice
 from types import GeneratorType
 
@@ -56,6 +57,8 @@ def test_limits_are_refused_at_once():
         sg.from_values(range(10**30))
     with pytest.raises(ScheduleError, match=r"10\*\*8"):
         sg.as_schedule(count()).at(10**8)
+    with pytest.raises(ScheduleError, match=r"10\*\*8"):
+        sg.stretch(count(), 1e-15).at([2**50])
     last = sg.linear(0, 2**53, 2**53).seek(2**53)
     assert next(last) == 2**53
     with pytest.raises(ScheduleError, match=r"2\*\*53"):
@@ -172,6 +175,7 @@ def test_repr_is_the_call():
     assert repr(sg.warmup(child, "5", start=0.0, overlap=True)) == (
         "warmup(skip(cosine(0.5, 0, 10), 3), 5, overlap=True)"
     )
+    assert repr(sg.constant(Fraction(1, 4))) == "constant(0.25)"
     assert repr(sg.chain(1, (2, 3), milestones=range(4, 5))) == "chain(1, [2, 3], milestones=[4])"
 
 

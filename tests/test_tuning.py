@@ -192,7 +192,7 @@ def test_tune_end_to_end(tmp_path):
         tune(config, output, code=code, overrides={"training.max_steps": 11})
     with pytest.raises(sg.ScheduleError, match="is the input"):
         tune(config, config, force=True)
-    output.write_text(output.read_text() + "# edited\n")
+    output.write_text(output.read_text().replace('"10%"', '"11%"'))
     with pytest.raises(sg.ScheduleError, match="--force"):
         tune(config, output, code=code)
 

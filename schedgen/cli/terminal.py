@@ -88,8 +88,8 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
         task = bar.add_task("starting", total=None)
 
         def report(name: str, done: int, total: int) -> None:
-            bar.update(task, description=name, completed=done, total=total)
-            if not errors.is_terminal and (done == 1 or done % max(total // 2, 1) == 0):
-                print(f"{name}: {done}/{total}", file=sys.stderr, flush=True)
+            bar.update(task, description=name, completed=done, total=total or None)
+            if not errors.is_terminal and (done == 1 or done % (total // 2 or 1000) == 0):
+                print(f"{name}: {done}/{total or '?'}", file=sys.stderr, flush=True)
 
         yield report

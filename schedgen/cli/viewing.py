@@ -55,6 +55,7 @@ def list_schedules(
     for each in every:
         try:
             about = " ".join((inspect.getdoc(get(each)) or "").partition("\n\n")[0].split())
+            about = about.partition(". ")[0].removesuffix(".")
         except ScheduleError as error:
             about = str(error)
         room = max(out.width - width, 20)
@@ -131,7 +132,7 @@ def _print_series(each: Series, seen: Trace) -> None:
     summary, unit = summarize(each, seen), each.unit
     say((each.source, "bold"), f" [{each.section}]" if each.section else "")
     if each.section:
-        say((summary["schedule"][:400], "dim"))
+        console().print(printable(summary["schedule"][:400]), style="dim")
     print_curve(*seen.envelope(240), lambda step: f"{step:,.0f}")
     say(
         f"first {summary['first']:.4g}   peak {summary['peak']:.4g} at {unit} "

@@ -15,7 +15,7 @@ from ..errors import ScheduleError, explain
 from ..user_code import import_code
 
 Progress = Callable[[str, int, int], None]
-"""Called with a task's name, the steps done and the steps in all."""
+"""Called with a task's name, the steps done and the steps in all, or 0 if that is not known."""
 
 PathLike = str | os.PathLike[str]
 

@@ -68,25 +68,30 @@ def tune(
         raise ScheduleError(f"{output}: is the input, which is never changed. Name another file.")
     with_rate(job.text, Candidate("wsd", 1.0).block(100))  # refuse now what could not be written
     newline = "\r\n" if b"\r\n" in Path(config).read_bytes() else "\n"
-    # Other workers and earlier calls write there too, and that is no reason to refuse.
-    _check_ours(target, job, force)
     shared = Study(storage or f"sqlite:///{_quoted(target)}.db", study, _fingerprint(config, job))
+
+    def text_with(candidate: Candidate) -> str:
+        return with_rate(job.text, candidate.block(shared.note("survey")["total_steps"]))
+
+    def check_target() -> None:
+        """Without `force`, only what this study wrote, in any of its workers, is written over."""
+        if target.exists() and not force:
+            check_output(target, force=read_text(target) in map(text_with, shared.candidates()))
+
+    check_target()
     report = progress or (lambda *_: None)
     if shared.note("survey") is None:
         shared.set_note("survey", _survey(config, job, report))
-    start, total_steps = shared.note("survey")["peak"], shared.note("survey")["total_steps"]
 
     def train(number: int, candidate: Candidate | None) -> float:
         changed = job
         if candidate is not None:
             kept = {k: v for k, v in job.overrides.items() if not k.startswith(RATE_SECTION)}
-            changed = replace(
-                job, text=with_rate(job.text, candidate.block(total_steps)), overrides=kept
-            )
+            changed = replace(job, text=text_with(candidate), overrides=kept)
         name = f"{candidate.shape}, peak {candidate.peak:g}" if candidate else "your own schedule"
         return float(processes.run("train", changed, partial(report, f"trial {number}: {name}")))
 
-    shared.work(budget, start, train)
+    shared.work(budget, shared.note("survey")["peak"], train)
     done = [
         Trial(t.number, t.value, t.user_attrs.get("problem"), **(t.user_attrs["candidate"] or {}))
         for t in shared.trials()
@@ -98,9 +103,9 @@ def tune(
     best = max(scored, key=lambda trial: trial.score or 0.0)  # the baseline wins a tie
     if best.shape is None or best.peak is None or best.warmup is None:
         return Search(done, baseline, None)
-    _check_ours(target, job, force)
-    block = Candidate(best.shape, best.peak, best.warmup).block(total_steps)
-    write_text(target, with_rate(job.text, block).replace("\n", newline), force=True)
+    check_target()
+    text = text_with(Candidate(best.shape, best.peak, best.warmup))
+    write_text(target, text.replace("\n", newline), force=True)
     return Search(done, baseline, best)
 
 
@@ -114,19 +119,6 @@ def _fingerprint(path: PathLike, job: Job) -> str:
     code = job.code and read_text(job.code).splitlines()
     values = json.dumps([load(path, job.overrides), code], sort_keys=True)
     return hashlib.sha256(values.encode()).hexdigest()
-
-
-def _check_ours(target: Path, job: Job, force: bool) -> None:
-    """Without `force`, only what `tune` could have written from this input is written over."""
-    if force or not target.exists():
-        return
-    try:
-        block = entry(load(target, interpolate=False), RATE_SECTION)
-        ours = block["@schedules"].startswith("schedgen.")
-        ours = ours and read_text(target) == with_rate(job.text, block)
-    except (ScheduleError, TypeError, KeyError):
-        ours = False
-    check_output(target, force=ours)
 
 
 def _survey(path: PathLike, job: Job, report: Progress) -> dict[str, Any]:

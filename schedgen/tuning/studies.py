@@ -97,6 +97,9 @@ class Study:
     def trials(self) -> list[FrozenTrial]:
         return [trial for trial in self._study.trials if _counts(trial)]
 
+    def candidates(self) -> list[Candidate]:
+        return [candidate for candidate, _ in _tried(self.trials())]
+
     def work(
         self, budget: int, start: float, train: Callable[[int, Candidate | None], float]
     ) -> None:
@@ -167,5 +170,5 @@ def _tried(trials: list[FrozenTrial]) -> list[Tried]:
     return [
         (Candidate(**saved), -math.inf if "problem" in trial.user_attrs else trial.value)
         for trial in trials
-        if (saved := trial.user_attrs["candidate"])
+        if (saved := trial.user_attrs.get("candidate"))
     ]

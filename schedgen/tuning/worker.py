@@ -51,7 +51,8 @@ def train(job: Job, report: Report) -> float:
         "logger": {"@loggers": "schedgen.trial"},
     }
     nlp = job.pipeline(config)
-    total = nlp.config.interpolate()["training"]["max_steps"] + 1
+    max_steps = nlp.config.interpolate()["training"]["max_steps"]
+    total = max_steps + 1 if max_steps > 0 else 0
     loop.train(nlp, None, use_gpu=job.gpu_id, stdout=sys.stderr)
     return max(scores)
 
