@@ -169,6 +169,8 @@ def test_tune_end_to_end(tmp_path):
     code.write_text(CODE)
     (tmp_path / "crash").touch()
 
+    with pytest.raises(sg.ScheduleError, match=r"range test.*absent\.spacy"):
+        tune(config, output, code=code, overrides={"paths.train": "absent.spacy"})
     first = tune(config, output, trials=1, code=code)
     assert first.trials[1].problem.startswith("crashed: exit status -9")
     assert first.best is None and not output.exists()

@@ -54,8 +54,8 @@ class Study:
         self._sampler = _Sampler()
         self._study = self._open(url, name)
         self._name, self._identity = name, {"version": VERSION, "config": fingerprint}
-        if self.note("identity") is None and not self._study.trials:
-            self.set_note("identity", self._identity)
+        if self.note("survey") is None and not self._study.trials:  # a failed start binds nobody
+            self._study.set_user_attr("identity", self._identity)
         self._check_identity()
 
     def _open(self, url: str, name: str) -> optuna.Study:
@@ -92,6 +92,7 @@ class Study:
         return self._study.user_attrs.get(key)
 
     def set_note(self, key: str, value: Any) -> None:
+        self._check_identity()
         self._study.set_user_attr(key, value)
 
     def trials(self) -> list[FrozenTrial]:
