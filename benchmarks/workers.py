@@ -26,21 +26,15 @@ def ended(url, name):
     return {t.number: t.value for t in trials if t.state == optuna.trial.TrialState.COMPLETE}
 
 
-def main(folder, url):
+def main(folder, storage):
     data = [*prepare(folder), "--training.max_steps", "100"]
     for kill in (False, True):
         name, logs = f"workers-{uuid.uuid4().hex[:8]}", [Path(folder, f"{i}.log") for i in (0, 1)]
         command = [sys.executable, "-m", "schedgen", "tune", TREEBANK / "tagger.cfg", *data]
-        command += [
-            "-o",
-            Path(folder, f"{name}.cfg"),
-            "--trials",
-            str(TRIALS),
-            "--storage",
-            url,
-            "--study",
-            name,
-        ]
+        output = Path(folder, f"{name}.cfg")
+        command += ["-o", output, "--trials", str(TRIALS), "--study", name]
+        command += ["--storage", storage] if storage else []
+        url = storage or f"sqlite:///{output}.db"
         workers = [
             subprocess.Popen(
                 command, env=ONE_THREAD, stdout=subprocess.DEVNULL, stderr=log.open("w")
@@ -65,4 +59,4 @@ def main(folder, url):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(folder, sys.argv[1] if len(sys.argv) > 1 else f"sqlite:///{folder}/study.db")
+        main(folder, sys.argv[1] if len(sys.argv) > 1 else None)

@@ -183,6 +183,7 @@ def test_a_real_config_that_does_not_parse():
         (["check", TRANSFORMER, "--code", "absent.py"], "not a Python file"),
         (["plot", "constant(1)", "-o", "a.jpg"], ".png"),
         (["plot", "constant(1)", "-o", "absent/a.png"], "folder"),
+        (["plot", "constant(1.7e308)", "-o", "a.png"], "too large"),
         (["plot", "constant(0)", "-o", "a.png", "--log"], "log scale"),
         (["config", "constant(1)", "--section", "a]\n[b"], "cannot head a block"),
         (["find-lr", TRANSFORMER], "not a whole spaCy config"),

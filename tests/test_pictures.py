@@ -24,7 +24,8 @@ def test_sources_are_overlaid_in_a_panel_for_each_hyperparameter():
         configs / "one_cycle.cfg", configs / "spacy_tagger.cfg", "cosine(1e-3, 0, 50)", log=True
     )
     panels = {axes.get_ylabel(): axes for axes in figure.axes}
-    assert list(panels) == ["learn_rate", "beta1", "batch size", "dropout"]
+    assert list(panels)[:2] == ["learn_rate", "beta1"]
+    assert set(panels) == {"learn_rate", "beta1", "batch size", "dropout"}
     ends = [
         line.get_xdata()[0] for line in panels["learn_rate"].lines if line.get_linestyle() == ":"
     ]

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -37,8 +38,8 @@ def test_a_run_killed_twice_uses_the_values_of_one_never_stopped(tmp_path):
     config = write_config(tmp_path, changes)
     whole = train(config, tmp_path / "whole")
     assert whole["learn_rate"][24] == pytest.approx(0.005)
-    train(config, tmp_path / "a $1", kill_after=13)  # its last checkpoint is of step 10
-    said = schedgen("resume", tmp_path / "a $1" / "model-last", "-o", tmp_path / "b.cfg").stdout
+    train(config, tmp_path / "a 1", kill_after=13)  # its last checkpoint is of step 10
+    said = schedgen("resume", tmp_path / "a 1" / "model-last", "-o", tmp_path / "b.cfg").stdout
     assert "step 11, for 30 more updates" in said and "Adam's moments" in said
     second = train(tmp_path / "b.cfg", tmp_path / "b", kill_after=14)  # evaluated at 11, 16 and 21
     resume(tmp_path / "b" / "model-last", tmp_path / "c.cfg")
@@ -165,6 +166,17 @@ def test_one_step_left_is_one_update_and_none_is_refused(checkpoint, trained, tm
         resume(checkpoint, tmp_path / "s.cfg")
     with pytest.raises(sg.ScheduleError, match="not a checkpoint"):
         resume(trained, tmp_path / "s.cfg")
+
+
+@pytest.mark.parametrize("name", ["a $1", "${paths.train}", "100% 'd\xe9j\xe0'"])
+def test_an_odd_path_is_read_back_by_spacy_or_refused(checkpoint, tmp_path, name):
+    moved = checkpoint.rename(tmp_path / name)
+    if "{" in name or ("$" in name and version("confection").startswith("0.")):
+        with pytest.raises(sg.ScheduleError, match="misread this path"):
+            resume(moved, tmp_path / "r.cfg")
+    else:
+        resume(moved, tmp_path / "r.cfg")
+        assert train_here(tmp_path / "r.cfg")[1].table()[0]["#"] == 31
 
 
 def test_pretrained_weights_are_not_loaded_over_the_trained_ones(checkpoint, tmp_path):

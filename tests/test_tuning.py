@@ -214,7 +214,7 @@ def test_a_study_of_format_1_still_opens_and_goes_on_past_the_plan(tmp_path):
     from schedgen.tuning.studies import Study
 
     shutil.copy(FIXTURES / "v1" / "study.db", tmp_path)
-    study = Study(f"sqlite:///{tmp_path}/study.db", "schedgen", "fingerprint")
+    study = Study(tmp_path / "study.db", "schedgen", "fingerprint")
     assert [(t.value, t.user_attrs.get("problem")) for t in study.trials()] == [
         (0.5, None),
         (0.6, None),

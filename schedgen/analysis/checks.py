@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from .. import arguments
 from ..config_files import ConfigSource, entry, load, walk
 from ..configs import build
@@ -18,6 +20,7 @@ from .traces import trace
 from .value_rules import in_range, judge
 
 
+@np.errstate(over="ignore")
 def check(
     config: ConfigSource | Schedule,
     *,

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _FORMATS = (".png", ".svg", ".pdf")
 _BINS = 1500
 _MOST_PANELS = 20
+_LARGEST = 1e250  # matplotlib's own arithmetic overflows near the largest float
 
 
 def plot(
@@ -69,6 +70,8 @@ def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log
             raise ScheduleError(
                 f"plot: {each.source} has no value above zero to draw on a log scale."
             )
+        if abs(seen.values).max() > _LARGEST:
+            raise ScheduleError(f"plot: {each.source} is too large to draw. Pass fewer --steps.")
         stairs = len(seen.steps) <= 60 or each.schedule._curve.integral
         (line,) = axes.plot(
             *seen.envelope(_BINS, log), drawstyle="steps-post" if stairs else "default"

@@ -74,7 +74,9 @@ def read_series(
                 role(config, key),
                 None if key.startswith("pretraining.") else updates,
             )
-            for key, block in found.items()
+            for key, block in sorted(
+                found.items(), key=lambda item: role(config, item[0]) != "rate"
+            )
         ]
     except ScheduleError as error:
         raise ScheduleError(f"{name}: {error}") from None

@@ -32,6 +32,7 @@ def summarize(series: Series, seen: Trace) -> dict[str, Any]:
     }
 
 
+@np.errstate(over="ignore")
 def _phases(series: Series, seen: Trace) -> list[dict[str, Any]]:
     curve = series.schedule._curve
     cuts = set(seen.steps.searchsorted(boundaries(curve, seen.covered - 1)).tolist())

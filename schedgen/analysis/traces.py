@@ -107,6 +107,7 @@ class Outlook:
     unbounded: bool
 
 
+@np.errstate(over="ignore")
 def outlook(schedule: Schedule, total: int) -> Outlook:
     """Look well past a run of `total` steps."""
     far = int(min(max(4 * total, 1.25 * (schedule.length or 0) + 10, QUICK), MAX_STEP))

@@ -56,7 +56,9 @@ def print_curve(x: Array, y: Array, x_label: Callable[[float], str]) -> None:
     # The library gets values in [0, 1] and our labels, so no size of number can upset it.
     low, high = float(y.min()), float(y.max())
     low = 0.0 if 0 < low < high / 2 else low
-    heights = (y / 2 - low / 2) / (high / 2 - low / 2) if high > low else np.full(len(y), 0.5)
+    size = max(abs(low), abs(high)) or 1.0
+    bottom, top = low / size, high / size
+    heights = (y / size - bottom) / (top - bottom) if top > bottom else np.full(len(y), 0.5)
     levels = [0.0, 0.5, 1.0] if high > low else [0.5]
     span = float(x[-1] - x[0]) or 1.0
     figure = plotext.figure

@@ -51,7 +51,9 @@ def with_rate(text: str, block: Mapping[str, Any]) -> str:
 
     try:
         after = Config().from_str(result, interpolate=False)
-        same = entry(after, rate) == block and _without(after, rate) == _without(before, rate)
+        same = set(entry(after, rate)) == set(block) and _without(after, rate) == _without(
+            before, rate
+        )
     except Exception:
         same = False
     if not same:

@@ -68,7 +68,7 @@ def tune(
         raise ScheduleError(f"{output}: is the input, which is never changed. Name another file.")
     with_rate(job.text, Candidate("wsd", 1.0).block(100))  # refuse now what could not be written
     newline = "\r\n" if b"\r\n" in Path(config).read_bytes() else "\n"
-    shared = Study(storage or f"sqlite:///{_quoted(target)}.db", study, _fingerprint(config, job))
+    shared = Study(storage or Path(f"{target.absolute()}.db"), study, _fingerprint(config, job))
 
     def text_with(candidate: Candidate) -> str:
         return with_rate(job.text, candidate.block(shared.note("survey")["total_steps"]))
@@ -107,11 +107,6 @@ def tune(
     text = text_with(Candidate(best.shape, best.peak, best.warmup))
     write_text(target, text.replace("\n", newline), force=True)
     return Search(done, baseline, best)
-
-
-def _quoted(target: Path) -> str:
-    """SQLAlchemy reads "?" in a URL as the start of options."""
-    return str(target.absolute()).replace("%", "%25").replace("?", "%3F")
 
 
 def _fingerprint(path: PathLike, job: Job) -> str:

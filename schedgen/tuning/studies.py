@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import sqlite3
 import time
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import optuna
@@ -48,21 +50,25 @@ def _counts(trial: FrozenTrial) -> bool:
 
 
 class Study:
-    def __init__(self, url: str, name: str, fingerprint: str) -> None:
+    def __init__(self, place: str | Path, name: str, fingerprint: str) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         self._sampler = _Sampler()
-        self._study = self._open(url, name)
+        self._study = self._open(place, name)
         self._name, self._identity = name, {"version": VERSION, "config": fingerprint}
         if self.note("survey") is None and not self._study.trials:  # a failed start binds nobody
             self._study.set_user_attr("identity", self._identity)
         self._check_identity()
 
-    def _open(self, url: str, name: str) -> optuna.Study:
+    def _open(self, place: str | Path, name: str) -> optuna.Study:
+        url, options = str(place), {}
+        if isinstance(place, Path):  # opened directly: a URL cannot hold every file name
+            url = "sqlite:///study.db"
+            options["creator"] = lambda: sqlite3.connect(place, GRACE, check_same_thread=False)
         for pause in (0.5, 1.0, 2.0, 0.0):  # workers that start together race to make the tables
             try:
                 storage = optuna.storages.RDBStorage(
-                    url, heartbeat_interval=HEARTBEAT, grace_period=GRACE
+                    url, options, heartbeat_interval=HEARTBEAT, grace_period=GRACE
                 )
                 return optuna.create_study(
                     storage=storage,

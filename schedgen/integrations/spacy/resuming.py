@@ -49,8 +49,8 @@ def resume(
     folder = Path(checkpoint).resolve()
     if not (folder / "config.cfg").is_file() or not (folder / "meta.json").is_file():
         raise ScheduleError(f"{checkpoint}: is not a checkpoint. Name a model-last or model-best.")
-    if REFERENCE.search(str(folder)):
-        raise ScheduleError(f"{folder}: a config would read this path as a reference. Rename it.")
+    if not _survives_a_config(str(folder)):
+        raise ScheduleError(f"{folder}: spaCy would misread this path in a config. Rename it.")
     if Path(output).resolve().parent == folder and Path(output).name == "config.cfg":
         raise ScheduleError(f"{output}: is the checkpoint's own config. Name another file.")
     # Through JSON, so that a section which was referred to twice becomes two.
@@ -75,6 +75,16 @@ def resume(
     text = "\n\n".join(format_block(name, section) for name, section in config.items())
     write_text(output, text + "\n", force=force)
     return Resumption(last + 1, remaining, notes)
+
+
+def _survives_a_config(text: str) -> bool:
+    """`${a}` is taken for a reference, and confection 0.1 garbles any `$`."""
+    from confection import Config
+
+    try:
+        return bool(Config({"a": {"b": text}}).interpolate()["a"]["b"] == text)
+    except Exception:
+        return False
 
 
 def _last_step(checkpoint: object, saved: checkpoints.Saved | None, step: int | None) -> int:
