@@ -33,6 +33,11 @@ class Break(NamedTuple):
     t: float
     kind: Literal["phase", "milestone", "restart", "hold"]
 
+    @property
+    def step(self) -> int:
+        """The first whole step on the new course."""
+        return math.ceil(self.t - 1e-9)
+
 
 class Curve:
     """An immutable function of time. Only a plateau's cuts ever change its values."""

@@ -9,7 +9,14 @@ from typing import Any
 from ..arguments import MAX_STEP, from_text
 from ..configs import RATE_KEYS
 from ..errors import brief
-from ..integrations.spacy.layout import DEFAULTS, DROPOUT_SECTION, has_dropout_callback, scheduled
+from ..integrations.spacy.layout import (
+    DEFAULTS,
+    DROPOUT_SECTION,
+    has_dropout_callback,
+    max_steps_for,
+    scheduled,
+    updates_of,
+)
 
 _SPACY_KEYS = {*DEFAULTS, "optimizer", "batcher", "logger", "before_update"}
 
@@ -28,14 +35,14 @@ class Run:
 
     @property
     def updates(self) -> int | None:
-        """The most updates that it makes: `max_steps = N` makes N + 1."""
-        limits = [max(self.max_steps, 0) + 1] if self.max_steps else []
+        """The most updates that it makes."""
+        limits = [by_steps] if (by_steps := updates_of(self.max_steps)) else []
         if self.max_epochs > 0 and self.steps_per_epoch:
             limits.append(self.max_epochs * self.steps_per_epoch)
         return min(*limits, MAX_STEP) if limits else None
 
     def lasting(self, updates: int) -> Run:
-        return replace(self, max_steps=updates - 1 or -1, max_epochs=0)
+        return replace(self, max_steps=max_steps_for(updates), max_epochs=0)
 
     @property
     def epochs_may_end_it(self) -> bool:

@@ -60,7 +60,7 @@ class Trace:
 
 def boundaries(curve: Curve, total: float) -> list[int]:
     """The whole steps under `total` at which the curve changes course."""
-    steps = {math.ceil(point.t - 1e-9) for point in curve.breaks() if point.t < total}
+    steps = {point.step for point in curve.breaks() if point.t < total}
     return sorted(step for step in steps if 0 < step < total)
 
 
@@ -111,11 +111,9 @@ class Outlook:
 def outlook(schedule: Schedule, total: int) -> Outlook:
     """Look well past a run of `total` steps."""
     far = int(min(max(4 * total, 1.25 * (schedule.length or 0) + 10, QUICK), MAX_STEP))
-    ahead = trace(schedule, min(far, max(4 * total, _SAMPLES)), limit=QUICK)
-    tail = ahead.values[len(ahead.values) // 2 :]
-    # An iterator is slow to read, so one that has moved and then come to rest is read no further.
-    if not (schedule._curve.lazy and len(tail) and np.ptp(tail) == 0 < np.ptp(ahead.values)):
-        ahead = trace(schedule, far, limit=QUICK)
+    ahead = _at_rest(schedule, min(far, max(4 * total, _SAMPLES))) or trace(
+        schedule, far, limit=QUICK
+    )
     if not len(ahead.values):
         return Outlook(ahead, None, False)
     values = (
@@ -129,6 +127,15 @@ def outlook(schedule: Schedule, total: int) -> Outlook:
         if schedule.length is None and (fades or ahead.steps[moving[-1]] > 0.9 * ahead.covered):
             settles = None
     return Outlook(ahead, settles, _grows(schedule, ahead))
+
+
+def _at_rest(schedule: Schedule, total: int) -> Trace | None:
+    """An iterator is slow to read, so one that has moved and come to rest is read no further."""
+    if not schedule._curve.lazy:
+        return None
+    seen = trace(schedule, total)
+    tail = seen.values[len(seen.values) // 2 :]
+    return seen if len(tail) and np.ptp(tail) == 0 < np.ptp(seen.values) else None
 
 
 def _grows(schedule: Schedule, ahead: Trace) -> bool:

@@ -166,7 +166,7 @@ def _jumps(schedule: Schedule, seen: Trace) -> Iterator[Problem]:
     large = np.flatnonzero(change > _JUMP * np.abs(seen.values).max())
     sudden = large[change[large] > 5 * np.maximum(change[large - 1], change[large + 1])]
     breaks = schedule._curve.breaks()
-    joints = [math.ceil(point.t - 1e-9) for point in breaks if point.kind == "phase"]
+    joints = [point.step for point in breaks if point.kind == "phase"]
     # Restarts and stairs jump on purpose. A plain generator shows them only by their number.
     if breaks or not schedule._curve.lazy or len(sudden) > 1:
         sudden = sudden[np.isin(seen.steps[sudden], joints)]

@@ -16,6 +16,7 @@ from .. import tuning
 from ..analysis.pictures import check_picture
 from ..errors import ScheduleError
 from ..integrations import spacy as spacy_host
+from ..tuning.range_test import END, START, STEPS
 from ..user_code import import_code
 from .options import Code, Force, Json, split_overrides
 from .terminal import print_curve, print_json, print_table, progress, say
@@ -70,9 +71,9 @@ def find_lr(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .png, .svg or .pdf of the curve.")
     ] = None,
-    steps: Annotated[int, typer.Option(help="The most updates to make.")] = 200,
-    start: Annotated[float, typer.Option(help="The first rate.")] = 1e-6,
-    end: Annotated[float, typer.Option(help="The last rate.")] = 100.0,
+    steps: Annotated[int, typer.Option(help="The most updates to make.")] = STEPS,
+    start: Annotated[float, typer.Option(help="The first rate.")] = START,
+    end: Annotated[float, typer.Option(help="The last rate.")] = END,
     as_json: Json = False,
     gpu_id: Gpu = -1,
     code: Code = None,

@@ -76,14 +76,16 @@ def _order(
     warmups = [settled, replace(settled, warmup=0.25), replace(settled, warmup=0.03)]
     others = [shape for shape in SHAPES if shape != settled.shape]
     yield warmups[1]
-    # A shape keeps the warmup that it was first tried with, whatever is learnt afterwards.
-    first = {c.shape: c for c in sorted(taken, key=lambda c: scores.get(c, -math.inf))}
+    # Each shape's best trial so far: its further peaks keep that trial's warmup.
+    leader = {c.shape: c for c in sorted(taken, key=lambda c: scores.get(c, -math.inf))}
     for shape in others:
-        yield first.get(shape) or replace(
+        yield leader.get(shape) or replace(
             best(warmups), shape=shape, peak=significant(settled.peak * SHAPES[shape])
         )
     yield warmups[2]
     for factor in (2, 0.5):
         for shape in others:
             if sum(c.shape == shape for c in taken) < (2 if factor == 2 else 3):
-                yield replace(first[shape], peak=significant(settled.peak * SHAPES[shape] * factor))
+                yield replace(
+                    leader[shape], peak=significant(settled.peak * SHAPES[shape] * factor)
+                )

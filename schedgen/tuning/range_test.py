@@ -30,6 +30,8 @@ _NEAR_BOTTOM = 0.03  # of the valley's depth
 _SHORT_RUN = 200  # steps; a longer run gets a lower peak, by the square root
 _PLAIN_SGD = 5.0  # it trains best well past its valley, where Adam does not
 
+STEPS, START, END = 200, 1e-6, 100.0  # the sweep, unless the user gives another
+
 _WINDOW = 10
 _MOST_STEPS = 5000
 
@@ -71,9 +73,9 @@ def find_lr(
     config: PathLike,
     *,
     overrides: Mapping[str, Any] | None = None,
-    steps: int = 200,
-    start: float = 1e-6,
-    end: float = 100.0,
+    steps: int = STEPS,
+    start: float = START,
+    end: float = END,
     gpu_id: int = -1,
     code: PathLike | None = None,
     progress: Progress | None = None,
@@ -89,7 +91,7 @@ def find_lr(
 
 
 def range_test(
-    job: Job, progress: Progress | None, steps: int = 200, start: float = 1e-6, end: float = 100.0
+    job: Job, progress: Progress | None, steps: int = STEPS, start: float = START, end: float = END
 ) -> RangeTest:
     from spacy.util import fix_random_seed
 

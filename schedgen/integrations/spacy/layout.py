@@ -14,6 +14,15 @@ DEFAULTS = {"max_steps": 20000, "max_epochs": 0, "patience": 1600, "eval_frequen
 OPTIMIZER_KEYS = ("learn_rate", "beta1", "beta2", "eps", "L2", "grad_clip")
 
 
+def updates_of(max_steps: int) -> int | None:
+    """`max_steps = N` makes N + 1 updates, but 0 means no limit, and -1 stops after one."""
+    return max(max_steps, 0) + 1 if max_steps else None
+
+
+def max_steps_for(updates: int) -> int:
+    return updates - 1 or -1
+
+
 def has_dropout_callback(config: Mapping[str, Any]) -> bool:
     return bool(entry(config, "training.before_update.@callbacks") == DROPOUT)
 

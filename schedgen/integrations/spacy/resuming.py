@@ -15,7 +15,7 @@ from ...configs import build
 from ...errors import ScheduleError
 from ...exact import protect
 from . import checkpoints
-from .layout import DEFAULTS, find_logger, scheduled
+from .layout import DEFAULTS, find_logger, max_steps_for, scheduled, updates_of
 
 _RESUMED = "schedgen.resumed.v1"
 
@@ -117,14 +117,13 @@ def _shorten(
             if saved
             else "The epochs done are not known: lower max_epochs yourself."
         )
-    max_steps = training.get("max_steps", DEFAULTS["max_steps"])
-    if not max_steps:
+    total = updates_of(training.get("max_steps", DEFAULTS["max_steps"]))
+    if total is None:
         return None
-    remaining: int = max(max_steps, 0) + 1 - updates
+    remaining = total - updates
     if remaining < 1:
         raise ScheduleError("the run has made all its steps, so there is nothing to resume.")
-    # max_steps = N makes N + 1 updates, but 0 means no limit; -1 stops after one.
-    training["max_steps"] = remaining - 1 or -1
+    training["max_steps"] = max_steps_for(remaining)
     return remaining
 
 
