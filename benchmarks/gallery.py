@@ -10,8 +10,8 @@ import os
 from pathlib import Path
 
 import schedgen as sg
+from schedgen._core.config_text import format_block
 from schedgen.analysis.pictures import new_figure, plot, save, style
-from schedgen.config_files import format_block
 
 DOCS = Path(__file__).parent.parent / "docs"
 

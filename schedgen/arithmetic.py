@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import arguments as check
+from ._core import arguments as check
+from ._core.curves import Array, Constant, Curve, longest
 from .combinators import children
-from .curve import Array, Constant, Curve, longest
 from .errors import ScheduleError
-from .registration import register
+from .registration import builtin
 from .schedule import ScheduleLike, child
 
 
@@ -20,6 +20,7 @@ class Fold(Curve):
     def __init__(self, join: np.ufunc, curves: Sequence[Curve]) -> None:
         super().__init__(*curves)
         self.join, self.length = join, longest(curves)
+        self.keep_ints(*curves)
         first = curves[0]
         if isinstance(first, Fold) and first.join is join:  # so that a long sum stays flat
             self.children = (*first.children, *curves[1:])
@@ -28,11 +29,11 @@ class Fold(Curve):
         values = self.children[0](t, left)
         for curve in self.children[1:]:
             values = self.join(values, curve(t, left))
-        return values
+        return _fit_int64(values) if self.integral else values
 
 
 class Rounded(Curve):
-    integral = True
+    integral = whole = True
 
     def __init__(self, curve: Curve, multiple: int) -> None:
         super().__init__(curve)
@@ -41,11 +42,15 @@ class Rounded(Curve):
     def __call__(self, t: Array, left: bool = False) -> Array:
         given = self.curve(t, left)
         values = np.maximum(np.floor(given / self.multiple + 0.5), 1) * self.multiple
-        # What an int64 cannot hold is an overflow, and is reported as one.
-        return np.where(np.isfinite(given) & (values < 2.0**63), values, given * np.inf)
+        return np.where(np.isfinite(given), _fit_int64(values), given)
 
 
-@register("schedgen.add.v1")
+def _fit_int64(values: Array) -> Array:
+    """What an int64 cannot hold is an overflow, and is reported as one."""
+    return np.where(np.abs(values) < 2.0**63, values, values * np.inf)
+
+
+@builtin("schedgen.add.v1")
 def add(*schedules: ScheduleLike) -> Curve:
     """Add schedules: the `+` operator, for configs.
 
@@ -57,7 +62,7 @@ def add(*schedules: ScheduleLike) -> Curve:
     return Fold(np.add, children(schedules))
 
 
-@register("schedgen.multiply.v1")
+@builtin("schedgen.multiply.v1")
 def multiply(*schedules: ScheduleLike) -> Curve:
     """Multiply schedules: the `*` operator, for configs.
 
@@ -69,7 +74,7 @@ def multiply(*schedules: ScheduleLike) -> Curve:
     return Fold(np.multiply, children(schedules))
 
 
-@register("schedgen.clip.v1")
+@builtin("schedgen.clip.v1")
 def clip(
     schedule: ScheduleLike, low: ScheduleLike | None = None, high: ScheduleLike | None = None
 ) -> Curve:
@@ -92,7 +97,7 @@ def clip(
     return body if upper is None else Fold(np.minimum, [body, upper])
 
 
-@register("schedgen.rounded.v1")
+@builtin("schedgen.rounded.v1")
 def rounded(schedule: ScheduleLike, multiple: int = 1) -> Curve:
     """Give ints, for batch sizes: the nearest multiple, ties up, and at least one multiple.
 

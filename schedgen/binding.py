@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import arguments as check
+from ._core import arguments as check
 from .errors import ScheduleError, suggest
 from .schedule import Schedule, ScheduleLike, coerce
 
@@ -43,15 +43,20 @@ def bind(target: object, /, **schedules: ScheduleLike) -> Binding:
     (1.0, {'epsilon': 0.5}, {'epsilon': 0.1})
     """
     if not schedules:
-        raise ScheduleError("bind: got no schedules. Write bind(target, attribute=schedule).")
+        raise ScheduleError(
+            "got no schedules. Write bind(target, attribute=schedule).", function="bind"
+        )
     for name in schedules:
         if not hasattr(target, name):
             raise ScheduleError(
-                f"bind: {type(target).__name__} has no attribute {name!r}, so setting it would "
-                f"do nothing.{suggest(name, dir(target))}"
+                f"{type(target).__name__} has no attribute {name!r}, so setting it would "
+                f"do nothing.{suggest(name, dir(target))}",
+                function="bind",
             )
     ready = {name: coerce(f"bind: {name}", source) for name, source in schedules.items()}
     try:
         return Binding(target, ready)
     except AttributeError as error:
-        raise ScheduleError(f"bind: cannot set {', '.join(schedules)}: {error}") from error
+        raise ScheduleError(
+            f"cannot set {', '.join(schedules)}: {error}", function="bind"
+        ) from error

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from . import arguments as check
-from .arguments import Steps
-from .curve import Array, Break, Constant, Curve, divide, shift, snap, value_at
-from .easing import Blend, Ramp, Shape, easing
+from ._core import arguments as check
+from ._core.arguments import Steps
+from ._core.curves import Array, Break, Constant, Curve, divide, shift, snap, value_at
+from ._core.easings import Blend, Ramp, Shape, easing
 from .errors import ScheduleError, brief
-from .registration import register
+from .registration import builtin
 from .schedule import Schedule, ScheduleLike, child, coerce
 
 
@@ -29,7 +29,7 @@ class Phases(Curve):
         # A fractional start can stand for a whole step of an outer clock: do not miss it by an ulp.
         self.edges = [s if s.is_integer() else s - 1e-9 for s in self.starts]
         self.length = None if length is None else float(snap(length))
-        self.integral = all(curve.integral for curve in curves)
+        self.keep_ints(*curves)
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         edges, find = (self.starts, bisect.bisect_left) if left else (self.edges, bisect.bisect)
@@ -69,7 +69,8 @@ class Phases(Curve):
 class Skip(Curve):
     def __init__(self, curve: Curve, steps: float) -> None:
         super().__init__(curve)
-        self.curve, self.steps, self.integral = curve, steps, curve.integral
+        self.curve, self.steps = curve, steps
+        self.keep_ints(curve)
         self.length = None if curve.length is None else max(curve.length - steps, 0)
 
     def __call__(self, t: Array, left: bool = False) -> Array:
@@ -90,7 +91,7 @@ class Stretch(Curve):
         super().__init__(curve)
         self.curve, self.factor, self.staircase = curve, factor, staircase
         self.length = None if curve.length is None else self._outer(curve.length)
-        self.integral = curve.integral
+        self.keep_ints(curve)
 
     def _outer(self, t: float) -> float:
         with np.errstate(all="ignore"):
@@ -110,7 +111,7 @@ class Stretch(Curve):
 
 
 class Held(Curve):
-    """A curve's value at one time, for ever. It is read anew, so it follows a plateau's cuts."""
+    """A curve's value at one time, for ever. It is read anew, so it follows a plateau."""
 
     def __init__(self, curve: Curve, time: float) -> None:
         super().__init__(curve)
@@ -120,10 +121,10 @@ class Held(Curve):
         return self.curve(np.array([self.time])).repeat(len(t))
 
 
-@register("schedgen.warmup.v1")
+@builtin("schedgen.warmup.v1")
 def warmup(
     schedule: ScheduleLike,
-    steps: float,
+    steps: Steps,
     *,
     start: float = 0.0,
     shape: Shape = "linear",
@@ -142,7 +143,11 @@ def warmup(
     body, steps = child("schedule", schedule), check.length("steps", steps, zero=True)
     start, overlap = check.number("start", start), check.flag("overlap", overlap)
     first = float(value_at(body, 0))
-    ease = easing(shape, start, first) if steps else easing(shape)
+    ease = (
+        easing(shape, start, first, names="start and the schedule's first value")
+        if steps
+        else easing(shape)
+    )
     length = 0.0 if isinstance(schedule, (int, float, str)) else body.length
     if length is not None:
         length = max(length, steps) if overlap else length + steps
@@ -158,11 +163,11 @@ def warmup(
     return Phases([Ramp(start, first, steps, ease), body], [0, steps], length)
 
 
-@register("schedgen.cooldown.v1")
+@builtin("schedgen.cooldown.v1")
 def cooldown(
     schedule: ScheduleLike,
     steps: Steps,
-    total_steps: float,
+    total_steps: Steps,
     *,
     end: float = 0.0,
     shape: Shape = "linear",
@@ -181,24 +186,25 @@ def cooldown(
     total = check.length("total_steps", total_steps)
     steps = check.length("steps", steps, zero=True, total=total)
     begin = float(snap(check.remainder(total, zero=True, steps=steps), total))
+    names = "end and the schedule's last value"
     tail: Curve
     if not steps:
         easing(shape)
         tail = Constant(end)
     elif body.lazy or body.trackers:  # the value at `begin` is not known yet
-        ease = easing(shape, end) if body.lazy else easing(shape, value_at(body, begin), end)
+        ease = easing(shape, *([] if body.lazy else [value_at(body, begin)]), end, names=names)
         tail = Blend(Held(body, begin), Constant(end), total - begin, ease)
     else:
         last = float(value_at(body, begin))
-        tail = Ramp(last, end, total - begin, easing(shape, last, end))
+        tail = Ramp(last, end, total - begin, easing(shape, last, end, names=names))
     return Phases([body, tail], [0, begin], total)
 
 
-@register("schedgen.chain.v1")
+@builtin("schedgen.chain.v1")
 def chain(
     *schedules: ScheduleLike,
-    milestones: Sequence[int] | None = None,
-    durations: Sequence[float] | None = None,
+    milestones: Sequence[Steps] | None = None,
+    durations: Sequence[Steps] | None = None,
 ) -> Curve:
     """Run schedules one after another, each from its own step 0. The last runs for ever.
 
@@ -258,8 +264,8 @@ def _own_length(index: int, curve: Curve) -> float:
     return curve.length
 
 
-@register("schedgen.skip.v1")
-def skip(schedule: ScheduleLike, steps: float) -> Curve:
+@builtin("schedgen.skip.v1")
+def skip(schedule: ScheduleLike, steps: Steps) -> Curve:
     """Begin at the schedule's step `steps`.
 
         value(t) = schedule(t + steps)
@@ -270,7 +276,7 @@ def skip(schedule: ScheduleLike, steps: float) -> Curve:
     return Skip(child("schedule", schedule), check.length("steps", steps, zero=True))
 
 
-@register("schedgen.stretch.v1")
+@builtin("schedgen.stretch.v1")
 def stretch(schedule: ScheduleLike, factor: float, *, staircase: bool = False) -> Curve:
     """Run the schedule `factor` times slower. With `staircase`, one value lasts an epoch.
 
@@ -285,7 +291,7 @@ def stretch(schedule: ScheduleLike, factor: float, *, staircase: bool = False) -
     return Stretch(body, by, check.flag("staircase", staircase))
 
 
-@register("schedgen.resumed.v1")
+@builtin("schedgen.resumed.v1")
 def resumed(schedule: ScheduleLike, state: Mapping[str, Any]) -> Schedule:
     """Begin where a saved state stood, with its plateau cuts. `schedgen resume` writes this.
 
@@ -298,6 +304,5 @@ def resumed(schedule: ScheduleLike, state: Mapping[str, Any]) -> Schedule:
     try:
         body.load_state_dict(state)
     except ScheduleError as error:
-        problem = str(error).removeprefix("load_state_dict: ")
-        raise ScheduleError(f"state does not fit: {problem}") from None
+        raise ScheduleError(f"state does not fit: {error.problem}") from None
     return body

@@ -7,9 +7,10 @@ from typing import Any
 
 import catalogue
 
-from .arguments import from_text, refuse
-from .call import MAX_DEPTH
-from .config_files import ConfigSource, find_blocks, load, require
+from ._core.arguments import from_text, refuse
+from ._core.calls import MAX_DEPTH
+from ._core.config_text import ConfigSource, find_blocks, load, require
+from ._core.lengths import RunLength, given_run, within
 from .errors import ScheduleError, brief, describe_error, explain
 from .registration import lookup, registry
 from .schedule import Schedule, coerce
@@ -18,43 +19,60 @@ RATE_KEYS = ("learn_rate", "learning_rate", "lr")
 RATE_SECTION = "training.optimizer.learn_rate"
 
 
-def from_config(config: ConfigSource, section: str | None = None) -> Schedule:
-    """The schedule in one section of a dict, a `Config` or a config file.
+def from_config(
+    config: ConfigSource,
+    section: str | None = None,
+    *,
+    steps: float | None = None,
+    steps_per_epoch: float | None = None,
+) -> Schedule:
+    """Build the schedule in one section of a config.
 
-    Without `section` it takes the only schedule there, or else the learning rate.
+    Args:
+        config: A dict, a `Config` or the path of a config file.
+        section: A dotted name. By default the only schedule there, or else the learning rate.
+        steps: The run's length, which percentages such as "100%" refer to.
+        steps_per_epoch: The updates in an epoch, for lengths such as "3 epochs".
 
     >>> from_config({"rate": {"@schedules": "schedgen.constant.v1", "value": 0.5}})
     constant(0.5)
     """
     if section is not None and not isinstance(section, str):
         raise refuse("from_config: section", section, "is not a dotted name.")
+    run = given_run("from_config", steps, steps_per_epoch)
     loaded = load(config)
     if section is not None:
-        return build(require(loaded, section), section)
+        return build(require(loaded, section), section, run)
     blocks = dict(find_blocks(loaded))
     rates = [name for name in blocks if name.rpartition(".")[2] in RATE_KEYS]
     for candidates in (list(blocks), rates, [name for name in rates if name == RATE_SECTION]):
         if len(candidates) == 1:
-            return build(blocks[candidates[0]], candidates[0])
+            return build(blocks[candidates[0]], candidates[0], run)
+    problem = f"name a section, one of {brief(list(blocks))}."
     if not blocks:
-        raise ScheduleError("from_config: the config has no @schedules block. Name a section.")
-    raise ScheduleError(f"from_config: name a section, one of {brief(list(blocks))}.")
+        problem = "the config has no @schedules block. Name a section."
+    raise ScheduleError(problem, function="from_config")
 
 
-def build(value: Any, section: str) -> Schedule:
+def build(value: Any, section: str, run: RunLength | None = None) -> Schedule:
     """The schedule for a block, number or list. An error names the innermost section at fault."""
-    resolved = _resolve(value, section, 0)
+    with within(run):
+        resolved = _resolve(value, section, 0)
     if isinstance(resolved, Mapping):
-        raise ScheduleError(f'[{section}] is not a schedule: it has no @schedules = "..." line.')
-    return coerce(f"[{section}] value", resolved)
+        raise ScheduleError(
+            'is not a schedule: it has no @schedules = "..." line.', section=section
+        )
+    try:
+        return coerce("value", resolved)
+    except ScheduleError as error:
+        raise error.located(section=section) from error.__cause__
 
 
 def _resolve(node: Any, section: str, depth: int) -> Any:
     if not isinstance(node, Mapping):
         return node
-    prefix = f"[{section}] " if section else ""
     if depth > 2 * MAX_DEPTH + 2:
-        raise ScheduleError(f"{prefix}the nesting is past the limit of {MAX_DEPTH} deep.")
+        raise ScheduleError(f"the nesting is past the limit of {MAX_DEPTH} deep.", section=section)
     markers = [key for key in node if str(key).startswith("@")]
     kwargs = {
         key: _resolve(value, f"{section}.{key}".lstrip("."), depth + 1)
@@ -67,8 +85,10 @@ def _resolve(node: Any, section: str, depth: int) -> Any:
     try:
         function = _function(node, markers)
         return function(*(starred.values() if isinstance(starred, dict) else starred), **kwargs)
+    except ScheduleError as error:
+        raise error.located(section=section) from error.__cause__
     except Exception as error:
-        raise ScheduleError(f"{prefix}{describe_error(error)}") from error.__cause__
+        raise ScheduleError(describe_error(error), section=section) from error.__cause__
 
 
 def _function(block: Mapping[str, Any], markers: list[str]) -> Any:
@@ -92,7 +112,7 @@ def _function(block: Mapping[str, Any], markers: list[str]) -> Any:
 
 
 def _validate(name: str, block: Mapping[str, Any]) -> None:
-    """Refuse what confection would: other people's functions get its checks, not ours."""
+    """Reject what confection would: other people's functions get its checks, not ours."""
     import confection
 
     class Registry(confection.registry):
@@ -108,5 +128,5 @@ def _validate(name: str, block: Mapping[str, Any]) -> None:
             if isinstance(value, str) and key != "@schedules"
         ]
         raise ScheduleError(
-            f"{name}: {explain(error).replace('block.', '')}.{''.join(texts)}"
+            f"{explain(error).replace('block.', '')}.{''.join(texts)}", function=name
         ) from None

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from . import arguments as check
-from .curve import Array, Break, Curve, power, snap
+from ._core import arguments as check
+from ._core.arguments import Steps
+from ._core.curves import Array, Break, Curve, power, snap
 from .errors import ScheduleError
-from .registration import register
+from .registration import builtin
 from .schedule import ScheduleLike, child
 
 _LISTED_RESTARTS = 1000
@@ -26,7 +27,8 @@ class Cycle(Curve):
         super().__init__(curve)
         self.curve, self.period, self.growth = curve, period, growth
         self.decay, self.base, self.count = decay, base, count
-        self.integral = curve.integral and decay == 1
+        if decay == 1:
+            self.keep_ints(curve)
         if growth < 1:  # stop before the first cycle that is shorter than a step
             self.count = min(count, math.floor(math.log(period) / -math.log(growth) + 1e-9) + 1)
         with np.errstate(all="ignore"):
@@ -92,10 +94,10 @@ class Cycle(Curve):
         return found if self.length is None else [*found, Break(self.length, "hold")]
 
 
-@register("schedgen.cycle.v1")
+@builtin("schedgen.cycle.v1")
 def cycle(
     schedule: ScheduleLike,
-    period: float | None = None,
+    period: Steps | None = None,
     *,
     growth: float = 1.0,
     decay: float = 1.0,

@@ -1,20 +1,43 @@
-"""The library's one error, and how values are quoted in it."""
+"""`ScheduleError`, and helpers for its messages."""
 
 from __future__ import annotations
 
 import difflib
 import reprlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class ScheduleError(ValueError):
-    """A refusal. It names the function, the argument, the value and the way out."""
+    """Bad input. The message reads "file: [section] function: problem".
 
-    cause: str | None = None  # the message without the function's name
+    Args:
+        problem: What is wrong, and how to fix it.
+        function: The function that the user called, if known.
+        section: The config section at fault, if any.
+        file: The file at fault, if any.
+    """
+
+    def __init__(
+        self,
+        problem: object = "",
+        *,
+        function: str | None = None,
+        section: str | None = None,
+        file: object = None,
+    ) -> None:
+        self.problem, self.function, self.section, self.file = str(problem), function, section, file
+        places = (file and f"{file}: ", section and f"[{section}] ", function and f"{function}: ")
+        super().__init__("".join(str(place) for place in places if place) + self.problem)
+
+    def located(self, **places: Any) -> ScheduleError:
+        """The same problem with another `function`, `section` or `file`."""
+        known = {"function": self.function, "section": self.section, "file": self.file}
+        return type(self)(self.problem, **known | places)
 
 
 class UnsupportedError(ScheduleError, TypeError):
-    """A refusal that Python itself would report as a `TypeError`."""
+    """An error that Python itself would report as a `TypeError`."""
 
 
 _brief = reprlib.Repr()

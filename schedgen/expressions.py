@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from ._core.lengths import given_run, within
 from .errors import ScheduleError, brief
 from .registration import get
 from .schedule import Schedule, coerce
@@ -27,8 +28,15 @@ _NUMBERS_ONLY: dict[type, Callable[[Any, Any], Any]] = {
 _WORDS = {"true": True, "false": False, "null": None}
 
 
-def parse(text: str) -> Schedule:
+def parse(
+    text: str, *, steps: float | None = None, steps_per_epoch: float | None = None
+) -> Schedule:
     """Read an expression of registered names, literals and arithmetic, such as a `repr`.
+
+    Args:
+        text: The expression. It is never run as Python.
+        steps: The run's length, which percentages such as "100%" refer to.
+        steps_per_epoch: The updates in an epoch, for lengths such as "3 epochs".
 
     >>> parse("warmup(cosine(1e-3, 0, 10**3), 100) / 2")
     multiply(warmup(cosine(0.001, 0, 1000), 100), 0.5)
@@ -37,24 +45,27 @@ def parse(text: str) -> Schedule:
     """
     if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
         raise ScheduleError(
-            f"parse: text={brief(text)} must be a string of up to 10**6 characters."
+            f"text={brief(text)} must be a string of up to 10**6 characters.", function="parse"
         )
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(text.strip(), mode="eval")
-        return coerce("parse: text", _evaluate(tree.body))
+        with within(given_run("parse", steps, steps_per_epoch)):
+            return coerce("parse: text", _evaluate(tree.body))
     except ScheduleError:
         raise
     except (SyntaxError, ValueError) as error:
         cause = getattr(error, "msg", error)
-        raise ScheduleError(f"parse: {brief(text)} is not an expression: {cause}.") from None
+        raise ScheduleError(
+            f"{brief(text)} is not an expression: {cause}.", function="parse"
+        ) from None
     except (RecursionError, MemoryError):
-        raise ScheduleError(f"parse: {brief(text)} is nested too deeply.") from None
+        raise ScheduleError(f"{brief(text)} is nested too deeply.", function="parse") from None
 
 
 def _refuse(node: ast.AST, problem: str) -> ScheduleError:
-    return ScheduleError(f"parse: {brief(ast.unparse(node))} {problem}")
+    return ScheduleError(f"{brief(ast.unparse(node))} {problem}", function="parse")
 
 
 def _evaluate(node: ast.expr) -> Any:

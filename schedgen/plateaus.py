@@ -1,14 +1,16 @@
-"""`plateau`: cut a schedule when a metric stops improving."""
+"""`plateau`: reduce a schedule when a metric stops improving."""
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 
-from . import arguments as check
-from .curve import Array, Curve
-from .registration import register
+from ._core import arguments as check
+from ._core.curves import Array, Curve
+from ._core.tracker import Tracker
+from .registration import builtin
 from .schedule import ScheduleLike, child
-from .tracker import Tracker
 
 
 class Plateau(Curve):
@@ -30,11 +32,11 @@ class Plateau(Curve):
         return [*inner, self.tracker]
 
 
-@register("schedgen.plateau.v1")
+@builtin("schedgen.plateau.v1")
 def plateau(
     schedule: ScheduleLike,
     *,
-    mode: str,
+    mode: Literal["min", "max"],
     patience: int,
     factor: float = 0.1,
     atol: float = 0.0,

@@ -5,13 +5,13 @@ Each checks its arguments first, so that an error speaks of those and not of its
 
 from __future__ import annotations
 
-from . import arguments as check
-from .arguments import Steps
+from ._core import arguments as check
+from ._core.arguments import Steps
+from ._core.easings import Shape, easing
 from .arithmetic import clip
 from .combinators import chain, cooldown, warmup
 from .cycles import cycle
-from .easing import Shape
-from .registration import register
+from .registration import builtin
 from .schedule import Schedule
 from .shapes import cosine, exponential, inverse_time, ramp
 
@@ -19,7 +19,7 @@ from .shapes import cosine, exponential, inverse_time, ramp
 def _rise_and_fall(
     peak: float,
     warmup_steps: Steps,
-    total_steps: float,
+    total_steps: Steps,
     start: float,
     end: float,
     rise: Shape,
@@ -27,13 +27,15 @@ def _rise_and_fall(
 ) -> Schedule:
     peak, total = check.number("peak", peak), check.length("total_steps", total_steps)
     steps = check.length("warmup_steps", warmup_steps, zero=True, total=total)
+    start, end = check.number("start", start), check.number("end", end)
+    easing(fall, *[start] * bool(steps), peak, end, names="start, peak and end")
     decay = ramp(peak, end, check.remainder(total, warmup_steps=steps), shape=fall)
     return warmup(decay, steps, start=start, shape=rise)
 
 
-@register("schedgen.warmup_linear.v1")
+@builtin("schedgen.warmup_linear.v1")
 def warmup_linear(
-    peak: float, warmup_steps: Steps, total_steps: float, *, start: float = 0.0, end: float = 0.0
+    peak: float, warmup_steps: Steps, total_steps: Steps, *, start: float = 0.0, end: float = 0.0
 ) -> Schedule:
     """Rise to `peak` on step `warmup_steps`, then fall in a line to `end` on step `total_steps`.
 
@@ -45,9 +47,9 @@ def warmup_linear(
     return _rise_and_fall(peak, warmup_steps, total_steps, start, end, "linear", "linear")
 
 
-@register("schedgen.warmup_cosine.v1")
+@builtin("schedgen.warmup_cosine.v1")
 def warmup_cosine(
-    peak: float, warmup_steps: Steps, total_steps: float, *, start: float = 0.0, end: float = 0.0
+    peak: float, warmup_steps: Steps, total_steps: Steps, *, start: float = 0.0, end: float = 0.0
 ) -> Schedule:
     """Rise to `peak` on step `warmup_steps`, then follow a cosine to `end` on step `total_steps`.
 
@@ -59,12 +61,12 @@ def warmup_cosine(
     return _rise_and_fall(peak, warmup_steps, total_steps, start, end, "linear", "cosine")
 
 
-@register("schedgen.wsd.v1")
+@builtin("schedgen.wsd.v1")
 def wsd(
     peak: float,
     warmup_steps: Steps,
     decay_steps: Steps,
-    total_steps: float,
+    total_steps: Steps,
     *,
     start: float = 0.0,
     end: float = 0.0,
@@ -81,11 +83,12 @@ def wsd(
     rise = check.length("warmup_steps", warmup_steps, zero=True, total=total)
     fall = check.length("decay_steps", decay_steps, zero=True, total=total)
     check.remainder(total, zero=True, warmup_steps=rise, decay_steps=fall)
+    easing(shape, *[peak, check.number("end", end)] * bool(fall), names="peak and end")
     return cooldown(warmup(peak, rise, start=start), fall, total, end=end, shape=shape)
 
 
-@register("schedgen.inverse_sqrt.v1")
-def inverse_sqrt(peak: float, warmup_steps: float) -> Schedule:
+@builtin("schedgen.inverse_sqrt.v1")
+def inverse_sqrt(peak: float, warmup_steps: Steps) -> Schedule:
     """Warm up, then fall with the inverse square root of the step. It needs no horizon.
 
         value(t) = peak * min(t / warmup_steps, sqrt(warmup_steps / t))
@@ -97,10 +100,10 @@ def inverse_sqrt(peak: float, warmup_steps: float) -> Schedule:
     return warmup(inverse_time(peak, 1, power=0.5, every=steps), steps)
 
 
-@register("schedgen.one_cycle.v1")
+@builtin("schedgen.one_cycle.v1")
 def one_cycle(
     peak: float,
-    total_steps: float,
+    total_steps: Steps,
     *,
     warmup_steps: Steps = "30%",
     start: float | None = None,
@@ -122,12 +125,12 @@ def one_cycle(
     return _rise_and_fall(peak, warmup_steps, total_steps, start, end, shape, shape)
 
 
-@register("schedgen.cyclic.v1")
+@builtin("schedgen.cyclic.v1")
 def cyclic(
     low: float,
     high: float,
-    up_steps: float,
-    down_steps: float | None = None,
+    up_steps: Steps,
+    down_steps: Steps | None = None,
     *,
     decay: float = 1.0,
     gamma: float = 1.0,
@@ -143,15 +146,16 @@ def cyclic(
     low, high = check.number("low", low), check.number("high", high)
     up, gamma = check.length("up_steps", up_steps), check.positive("gamma", gamma)
     down = up if down_steps is None else check.length("down_steps", down_steps)
+    easing(shape, low, high, names="low and high")
     triangle = chain(ramp(low, high, up, shape=shape), ramp(high, low, down, shape=shape))
     waves = cycle(triangle, decay=decay, base=low)
     return waves if gamma == 1 else (waves - low) * exponential(1, gamma) + low
 
 
-@register("schedgen.cosine_restarts.v1")
+@builtin("schedgen.cosine_restarts.v1")
 def cosine_restarts(
     peak: float,
-    period: float,
+    period: Steps,
     *,
     end: float = 0.0,
     growth: float = 1.0,

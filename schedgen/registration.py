@@ -13,11 +13,14 @@ from typing import Any, ParamSpec, Protocol, cast
 import catalogue
 import numpy as np
 
-from . import arguments as check
-from .call import Call, Origin, builtin
-from .curve import Curve
+from ._core import arguments as check
+from ._core import lengths
+from ._core.calls import Call, Origin, call_of, map_nested
+from ._core.curves import Curve
+from ._core.exact import recover
+from ._core.stack import resolving_section
+from ._core.upward import resolve_in_spacy
 from .errors import ScheduleError, UnsupportedError, brief, describe_error, suggest
-from .exact import recover
 from .schedule import Schedule, coerce, unwrap
 
 P = ParamSpec("P")
@@ -33,20 +36,24 @@ THINC_NAMES = frozenset(
     )
 )
 
+_builtins: dict[str, Callable[..., Schedule]] = {}  # by bare name
+
 
 class Factory(Protocol[P]):
     """A registered function. `registered` is its twin that returns a native generator."""
 
     registered: Callable[..., Generator[float, None, None]]
     origin: Origin
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Schedule: ...
+    __call__: Callable[P, Schedule]  # as a method, it would hide the signature from editors
 
 
 def register(name: str) -> Callable[[Callable[P, Any]], Factory[P]]:
     """Put a function in thinc's registry, and make it return a `Schedule`.
 
     The function may be a generator, or return anything that `as_schedule` takes.
+
+    Args:
+        name: Its name in the registry, such as "my_lab.zigzag.v1".
 
     >>> @register("my_lab.zigzag.v1")
     ... def zigzag(low: float, high: float):
@@ -58,28 +65,33 @@ def register(name: str) -> Callable[[Callable[P, Any]], Factory[P]]:
     """
     if not isinstance(name, str) or not name:
         raise check.refuse("register: name", name, 'is not a name. Write @register("lab.x.v1").')
+    if name in THINC_NAMES or name in _builtins or name.startswith("schedgen."):
+        raise check.refuse(
+            "register: name", name, 'belongs to thinc or schedgen. Use one like "lab.x.v1".'
+        )
+    return lambda function: _publish(_declare(function, name), name)
+
+
+def builtin(name: str | None) -> Callable[[Callable[P, Any]], Factory[P]]:
+    """Declare one of schedgen's own functions. With no `name` it stays out of the registry.
+
+    A built-in may return a bare curve, reads its arguments from config text, and takes "25%" and
+    "3 epochs" for those that are annotated with `Steps`.
+    """
 
     def decorate(function: Callable[P, Any]) -> Factory[P]:
-        ours = _is_ours(function)
-        if not ours and (name in THINC_NAMES or name in builtin or name.startswith("schedgen.")):
-            raise check.refuse(
-                "register: name", name, 'belongs to thinc or schedgen. Use one like "lab.x.v1".'
-            )
-        factory = declare(function, name)
-        factory.registered = _twin(factory)
-        registry.register(name, func=factory.registered)
-        if ours:
-            builtin[function.__name__] = factory
+        factory = _declare(function, name, ours=True)
+        if name is not None:
+            _builtins[function.__name__] = _publish(factory, name)
         return factory
 
     return decorate
 
 
-def _is_ours(function: Callable[..., Any]) -> bool:
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    return (
-        getattr(module, "__package__", None) == "schedgen" and module is not sys.modules[__name__]
-    )
+def _publish(factory: Factory[P], name: str) -> Factory[P]:
+    factory.registered = _twin(factory)
+    registry.register(name, func=factory.registered)
+    return factory
 
 
 class _Named:
@@ -92,12 +104,12 @@ class _Named:
         return get, (self.name,)
 
 
-def declare(
-    function: Callable[P, Any], name: str | None = None, foreign: bool = False
+def _declare(
+    function: Callable[P, Any], name: str | None, *, ours: bool = False, foreign: bool = False
 ) -> Factory[P]:
     """Wrap a function so that its result is a `Schedule` that remembers the call."""
-    ours = _is_ours(function)
     label = name if foreign else getattr(function, "__name__", name)
+    signature = inspect.signature(function)
 
     @functools.wraps(function)
     def factory(*args: Any, **kwargs: Any) -> Schedule:
@@ -105,20 +117,21 @@ def declare(
             return Schedule(_build(origin, function, ours, args, kwargs))
         except ScheduleError as error:
             # A recipe answers for the built-ins it calls: the user never wrote their names.
-            cause = (ours and error.cause) or str(error)
-            renamed = type(error)(f"{label}: {cause}")
-            renamed.cause = cause
-            raise renamed from error.__cause__
+            inner = error if ours else type(error)(error)
+            raise inner.located(function=label) from error.__cause__
 
     origin = Origin(
         title=f"get({name!r})" if foreign else str(label),
         name=name,
-        signature=inspect.signature(function),
+        signature=signature,
         factory=factory,
         pickled=_Named(name) if name and (ours or foreign) else factory,
         foreign=foreign,
+        lengths=tuple(
+            k for k, p in signature.parameters.items() if ours and "Steps" in p.annotation
+        ),
     )
-    factory.__signature__ = origin.signature.replace(return_annotation="Schedule")  # type: ignore[attr-defined]
+    factory.__signature__ = signature.replace(return_annotation="Schedule")  # type: ignore[attr-defined]
     declared = cast("Factory[P]", factory)
     declared.origin = origin
     return declared
@@ -133,31 +146,40 @@ def _build(
     except TypeError as error:
         near = "".join(suggest(key, parameters) for key in kwargs if key not in parameters)
         raise UnsupportedError(f"{error}. It takes {', '.join(parameters)}.{near}") from None
+    freeze = _freeze if ours else _freeze_users
+    given = {key: freeze(parameters[key], value) for key, value in bound.arguments.items()}
+    numbers = lengths.in_steps(given, origin.lengths)
+    try:
+        return _call(origin, function, ours, numbers)
+    except ScheduleError:
+        defaults = {key: p.default for key, p in parameters.items()}
+        if not (shorter := lengths.squeezed(defaults | given, origin.lengths)):
+            raise
+    return _call(origin, function, ours, numbers | shorter)
 
+
+def _call(
+    origin: Origin, function: Callable[..., Any], ours: bool, arguments: dict[str, Any]
+) -> Call:
     def live(value: Any) -> Any:
-        """A child gets a position of its own, so that the function cannot move the user's."""
+        """The function gets copies, so that it can move or change nothing of the caller's."""
         if isinstance(value, Call):
             return Schedule(value).generator() if origin.foreign else Schedule(value)
-        return list(map(live, value)) if isinstance(value, list) else value
+        return value.copy() if isinstance(value, np.ndarray) else value
 
-    kept = {}
-    for key, given in bound.arguments.items():
-        parameter = parameters[key]
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            kept[key] = tuple(_freeze(parameter, item, ours) for item in given)
-            bound.arguments[key] = tuple(map(live, kept[key]))
-            continue
-        value = _freeze(parameter, given, ours)
-        bound.arguments[key] = live(value)
+    def is_default(key: str, value: Any) -> bool:
+        default = origin.signature.parameters[key].default
         plain = value is None or isinstance(value, (int, float, str))
-        if not (plain and type(value) is type(parameter.default) and value == parameter.default):
-            kept[key] = value
+        return plain and type(value) is type(default) and bool(value == default)
+
+    bound = inspect.BoundArguments(origin.signature, map_nested(live, arguments))
     try:
         result = function(*bound.args, **bound.kwargs)
     except ScheduleError:
         raise
     except Exception as error:
         raise ScheduleError(f"failed with {describe_error(error)}") from error
+    kept = {key: value for key, value in arguments.items() if not is_default(key, value)}
     if isinstance(result, Curve):
         return Call(origin, kept, result)
     inner = _from_here(coerce("its result", result))
@@ -169,46 +191,43 @@ def _build(
 
 def _from_here(schedule: Schedule) -> Call:
     """The call for a schedule from where it stands."""
-    if schedule.step:
-        schedule = builtin["skip"](schedule._call, schedule.step)
-    return schedule._call
+    return call_of(get("skip")(call_of(schedule), schedule.step) if schedule.step else schedule)
 
 
-def _freeze(parameter: inspect.Parameter, value: Any, ours: bool) -> Any:
-    """A plain copy of an argument, which the caller can no longer change."""
-    if (schedule := unwrap(value)) is not None:
-        return _from_here(schedule)
-    if isinstance(value, np.generic):
-        return value.item()
-    if not ours:
-        return _freeze_users(parameter, value)
-    if isinstance(value, str):
-        return check.from_text(value)
-    if isinstance(value, dict):
-        return recover(value)
-    if isinstance(value, Fraction):
-        return check.number(parameter.name, value)
-    if isinstance(value, (list, tuple, range, np.ndarray)):
-        if isinstance(value, np.ndarray) and value.ndim == 0:
-            return value.item()
-        size = value.size if isinstance(value, np.ndarray) else len(value[: check.MAX_VALUES + 1])
-        if size > check.MAX_VALUES:
-            raise ScheduleError(f"{parameter.name} is past the limit of 10**8 values.")
-        items = value.tolist() if isinstance(value, np.ndarray) else value
-        return [item.item() if isinstance(item, np.generic) else recover(item) for item in items]
-    return value
+def _freeze(parameter: inspect.Parameter, value: Any) -> Any:
+    """A plain copy of a built-in's argument, which the caller can no longer change."""
+
+    def copied(item: Any) -> Any:
+        if (schedule := unwrap(item)) is not None:
+            return _from_here(schedule)
+        if isinstance(item, str):
+            return check.from_text(item)
+        if isinstance(item, Fraction):
+            return check.number(parameter.name, item)
+        return recover(check.plain(parameter.name, item))
+
+    starred = parameter.kind is parameter.VAR_POSITIONAL
+    return tuple(map(copied, value)) if starred else copied(value)
 
 
 def _freeze_users(parameter: inspect.Parameter, value: Any) -> Any:
-    """Other people's functions get what they were given, but numbers where they ask for them."""
+    """Other people's functions get copies of what they were given, and numbers where they ask."""
     wanted = getattr(parameter.annotation, "__name__", parameter.annotation)
-    if wanted in ("float", "int") and isinstance(value, (str, list)):
-        value = check.number(parameter.name, value)
-    if wanted == "int" and isinstance(value, float) and value.is_integer():
-        return int(value)
-    if isinstance(value, list):
-        return [_freeze(parameter, item, ours=False) for item in value]
-    return value if wanted == "str" else recover(value)
+
+    def copied(item: Any) -> Any:
+        if (schedule := unwrap(item)) is not None:
+            return _from_here(schedule)
+        if isinstance(item, (np.generic, np.ndarray)):
+            return item.item() if isinstance(item, np.generic) else item.copy()
+        if wanted in ("float", "int") and isinstance(item, str):
+            item = check.number(parameter.name, item)
+        if wanted == "int" and isinstance(item, float) and item.is_integer():
+            return int(item)
+        return item if wanted == "str" else recover(item)
+
+    if wanted in ("float", "int") and isinstance(value, list):
+        check.number(parameter.name, value)
+    return map_nested(copied, value)
 
 
 def _twin(factory: Factory[Any]) -> Callable[..., Generator[float, None, None]]:
@@ -217,9 +236,11 @@ def _twin(factory: Factory[Any]) -> Callable[..., Generator[float, None, None]]:
     @functools.wraps(factory)
     def twin(*args: Any, **kwargs: Any) -> Generator[float, None, None]:
         try:
+            if "spacy" in sys.modules:
+                return resolve_in_spacy(factory, args, kwargs)
             return factory(*args, **kwargs).generator()
         except ScheduleError as error:
-            raise in_section(error) from error.__cause__
+            raise error.located(section=resolving_section() or None) from error.__cause__
 
     signature = factory.origin.signature
     parameters = [p.replace(annotation=Any) for p in signature.parameters.values()]
@@ -229,45 +250,25 @@ def _twin(factory: Factory[Any]) -> Callable[..., Generator[float, None, None]]:
     return twin
 
 
-def in_section(error: ScheduleError) -> ScheduleError:
-    """The error, led by the section that confection is resolving, if it is resolving one.
-
-    confection neither tells a function its section nor adds it to an error, so this reads it
-    from the stack. Should confection's names change, only the section is lost.
-    """
-    path: list[str] = []
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__", "").partition(".")[0] == "confection":
-            names, function = frame.f_locals, frame.f_code.co_name
-            if "key_parent" in names:  # confection 0.1
-                return type(error)(f"[{names['key_parent']}] {error}")
-            if function == "resolve" and "self" in names and "kwargs" in names:
-                path += [] if "args" in names else ["*"]
-            elif function in ("resolve_promises", "_recursive_resolve", "<dictcomp>"):
-                path += [str(names[key]) for key in ("key", "k") if key in names]
-        frame = frame.f_back
-    return type(error)(f"[{'.'.join(reversed(path))}] {error}") if path else error
-
-
 def get(name: str) -> Callable[..., Schedule]:
     """The factory of `Schedule`s for any name in the registry.
 
-    A bare name such as "cosine" means "schedgen.cosine.v1".
+    Args:
+        name: A registry name. A bare one such as "cosine" means "schedgen.cosine.v1".
 
     >>> get("cosine")(1.0, 0.0, 10).at(10), get("decaying.v1")(1.0, 0.5).at(2)
     (0.0, 0.5)
     """
     if not isinstance(name, str):
         raise check.refuse("get: name", name, "is not a string.")
-    return builtin[name] if name in builtin else lookup(name)
+    return _builtins[name] if name in _builtins else lookup(name)
 
 
 def lookup(name: str) -> Callable[..., Schedule]:
     """`get` for full names only, as a config must write them."""
     short = name.removeprefix("schedgen.").removesuffix(".v1")
-    if short in builtin and name == f"schedgen.{short}.v1":
-        return builtin[short]
+    if short in _builtins and name == f"schedgen.{short}.v1":
+        return _builtins[short]
     try:
         if name not in registry:
             importlib.import_module("thinc.schedules")
@@ -289,7 +290,7 @@ def lookup(name: str) -> Callable[..., Schedule]:
 
 @functools.cache
 def _adopt(name: str, function: Callable[..., Any]) -> Callable[..., Schedule]:
-    return declare(function, name, foreign=True)
+    return _declare(function, name, foreign=True)
 
 
 def names() -> list[str]:

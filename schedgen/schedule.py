@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import math
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from types import GeneratorType
-from typing import Any, Union, cast, overload
+from typing import Any, Union, overload
 
 import numpy as np
 
-from . import arguments as check
-from . import state as states
-from .call import Call, Origin, builtin
-from .curve import Array, Curve, evaluate, not_finite, value_at
+from ._core import arguments as check
+from ._core import state as states
+from ._core.calls import Call, Origin, curve_of
+from ._core.curves import Array, Curve, evaluate, not_finite, snap, value_at
+from ._core.lazy import Remembered, probe
+from ._core.running import observe_all
+from ._core.stream import Stream
+from ._core.upward import builtin, thumbnail
 from .errors import ScheduleError, UnsupportedError, brief
-from .lazy import Remembered, probe
-from .stream import Stream
 
-ScheduleLike = Union["Schedule", float, Sequence[float], Array, Iterator[float]]
+ScheduleLike = Union["Schedule", float, Array, Iterable[float]]
 
 _behind: weakref.WeakKeyDictionary[Any, Schedule] = weakref.WeakKeyDictionary()
 
@@ -45,7 +46,9 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 
     def __new__(cls, call: Call) -> Schedule:
         if not isinstance(call, Call):
-            raise UnsupportedError(f"Schedule: use as_schedule({brief(call)}) to make one.")
+            raise UnsupportedError(
+                f"use as_schedule({brief(call)}) to make one.", function="Schedule"
+            )
         stream = Stream(call.curve)
         self: Any = cls.from_iterable(stream.turns())
         self._call, self._curve, self._stream = call, call.curve, stream
@@ -68,16 +71,18 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return int(length) if length is not None and float(length).is_integer() else length
 
     @overload
-    def at(self, step: int) -> float: ...
+    def at(self, step: float) -> float: ...
     @overload
-    def at(self, step: Sequence[int] | np.ndarray[Any, Any]) -> Array: ...
+    def at(self, step: Sequence[float] | np.ndarray[Any, Any]) -> Array: ...
     def at(self, step: Any) -> Any:
-        """The value at a step, or an array of values at an array of steps."""
-        if type(step) is not int and isinstance(step, (np.ndarray, list, tuple, range)):
-            steps = _positions(step)
+        """The value at `step`, which may lie between two. An array of steps gives an array."""
+        if type(step) is not int and not isinstance(step, (np.ndarray, range)):
+            step = check.plain("at: step", step)
+        if type(step) is not int and isinstance(step, (np.ndarray, list, range)):
+            steps = _times(step)
             t, back = np.unique(steps, return_inverse=True)
             return self._checked(evaluate(self._curve, t), t)[back].reshape(steps.shape)
-        return value_at(self._curve, check.whole("at: step", step))
+        return value_at(self._curve, check.time("at: step", step))
 
     def values(self, n: int) -> Array:
         """The values of the first `n` steps."""
@@ -99,18 +104,16 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return self
 
     def generator(self) -> Generator[float, None, None]:
-        """A native generator that shares this position, for hosts that take nothing else."""
+        """A native generator that shares this position, for frameworks that take nothing else."""
 
         def schedule() -> Generator[float, None, None]:
             for value in self:  # noqa: UP028 (`yield from` is slower here)
                 yield value
 
-        generator = schedule()
-        _behind[generator] = self
-        return generator
+        return stand_for(schedule(), self)
 
     def observe(self, metric: float) -> None:
-        """Report a metric to the plateaus in force. Harmless where there is none."""
+        """Report a metric to the active plateaus. It does nothing where there is none."""
         if self._curve.trackers:
             observe_all([self], metric)
 
@@ -129,11 +132,11 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return states.dump(self.step, self._curve.trackers)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from a saved state. One that does not fit is refused and changes nothing."""
+        """Continue from a saved state. One that does not fit raises and changes nothing."""
         try:
             step, progress = states.read(state, self._curve.trackers)
         except ScheduleError as error:
-            raise ScheduleError(f"load_state_dict: {error}") from None
+            raise error.located(function="load_state_dict") from None
         for tracker, seen in zip(self._curve.trackers, progress, strict=True):
             tracker.restore(seen)
         self.seek(step)
@@ -146,8 +149,6 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return repr(self._call)
 
     def _repr_png_(self) -> bytes | None:
-        from .analysis.pictures import thumbnail
-
         return thumbnail(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -160,12 +161,12 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return restore(self._call.detached(memo), self.state_dict())
 
     def _fold(self, operator: str, other: Any) -> Schedule:
-        factory = builtin[operator]
+        factory = builtin(operator)
         pair = (self, other)
         if isinstance(other, Schedule) and self._call.origin.factory is not factory:
             # Both operators commute exactly, so a long sum can always be the one extended.
             pair = (other, self) if other._call.origin.factory is factory else pair
-        result: Schedule = factory(*pair)
+        result = factory(*pair)
         result._call.flatten()
         return result
 
@@ -191,7 +192,9 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 
     def __truediv__(self, other: float) -> Schedule:
         if isinstance(other, Schedule) or check.number("divide: divisor", other) == 0:
-            raise UnsupportedError(f"divide: divisor={brief(other)} must be a nonzero number.")
+            raise UnsupportedError(
+                f"divisor={brief(other)} must be a nonzero number.", function="divide"
+            )
         return self * (1 / check.number("divide: divisor", other))
 
 
@@ -202,36 +205,25 @@ def restore(call: Call, state: Mapping[str, Any]) -> Schedule:
     return schedule
 
 
-def _positions(given: Any) -> Array:
-    too_many = (given.size if isinstance(given, np.ndarray) else len(given)) > check.MAX_VALUES
-    if too_many:
-        raise ScheduleError("at: step is past the limit of 10**8 values. Ask for fewer at once.")
+def _times(given: Any) -> Array:
+    if (given.size if isinstance(given, np.ndarray) else len(given)) > check.MAX_VALUES:
+        raise check.refuse("at: step", given, "is past the limit of 10**8 values. Ask for fewer.")
     try:
         steps = np.asarray(given)
     except ValueError:  # ragged
         steps = np.array(None)
-    if steps.dtype.kind not in "iuf" or not np.all(
-        (steps >= 0) & (steps <= check.MAX_STEP) & (steps == np.floor(steps))
-    ):
-        raise check.refuse("at: step", given, "must hold whole numbers from 0 to 2**53.")
-    return steps.astype(np.float64)
+    if steps.dtype.kind not in "iuf" or not np.all((steps >= 0) & (steps <= check.MAX_STEP)):
+        raise check.refuse("at: step", given, "must hold numbers from 0 to 2**53.")
+    times: Array = snap(steps) if steps.dtype.kind == "f" else steps
+    return times.astype(np.float64)
 
 
-def observe_all(schedules: Iterable[Schedule], metric: Any) -> None:
-    """Report a metric once to each plateau that is in force in any of `schedules`."""
-    value = read_metric(metric)
-    trackers = [t for s in schedules for t in s._curve.listening(float(s.step))]
-    for tracker in dict.fromkeys(trackers):
-        tracker.observe(value)
-
-
-def read_metric(metric: Any) -> float:
-    """A finite float, from a number or from an array or tensor that holds one."""
-    if type(metric) is float and math.isfinite(metric):
-        return metric
-    if hasattr(metric, "shape") and math.prod(metric.shape) == 1:
-        metric = metric.item()
-    return check.number("observe: metric", metric)
+def stand_for(
+    generator: Generator[float, None, None], schedule: Schedule
+) -> Generator[float, None, None]:
+    """Note that `generator` draws from `schedule`, so that `unwrap` leads back."""
+    _behind[generator] = schedule
+    return generator
 
 
 def unwrap(value: object) -> Schedule | None:
@@ -245,6 +237,9 @@ def as_schedule(source: ScheduleLike) -> Schedule:
     """Make a `Schedule` of a number, a list or any iterator.
 
     A `Schedule` comes back as it is, and a generator from the registry gives the one behind it.
+
+    Args:
+        source: A number to hold, or a list or iterator to play. Its last value holds.
 
     >>> as_schedule(iter([3, 2, 1])).values(5).tolist()
     [3.0, 2.0, 1.0, 1.0, 1.0]
@@ -260,7 +255,9 @@ def coerce(name: str, source: Any) -> Schedule:
         source = check.from_text(source)
     if hasattr(source, "to_generator"):  # thinc 9's own schedules
         source = source.to_generator()
-    if not isinstance(source, (Iterator, list, tuple, range, np.ndarray)):
+    if not isinstance(source, Iterator):
+        source = check.plain(name, source)
+    if not isinstance(source, (Iterator, list)):
         if callable(source) or (isinstance(source, Iterable) and not isinstance(source, str)):
             raise check.refuse(
                 name,
@@ -268,18 +265,18 @@ def coerce(name: str, source: Any) -> Schedule:
                 "is not a schedule, a number, a list or an iterator. "
                 "For a function of the step, use from_function.",
             )
-        return cast(Schedule, builtin["constant"](check.number(name, source)))
+        return builtin("constant")(check.number(name, source))
     try:
         if isinstance(source, Iterator):
             return Schedule(Call(_AS_SCHEDULE, {"source": source}, probe(Remembered(source))))
-        return cast(Schedule, builtin["from_values"](source))
+        return builtin("from_values")(source)
     except ScheduleError as error:
-        raise ScheduleError(f"{name}={brief(source)}: {error.cause or error}") from error.__cause__
+        raise check.refuse(name, source, f"does not work: {error.problem}") from error.__cause__
 
 
 def child(name: str, source: Any) -> Curve:
     """The curve of a combinator's argument, which `register` has already set to its step 0."""
-    return coerce(name, source)._curve
+    return curve_of(coerce(name, source))
 
 
 _AS_SCHEDULE = Origin("as_schedule", None, inspect.signature(as_schedule), as_schedule, as_schedule)

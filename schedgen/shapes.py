@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from . import arguments as check
-from . import curve
-from .curve import Array, Break, Constant, Curve, divide, floor
-from .easing import Easing, Ramp, Shape, easing
+from ._core import arguments as check
+from ._core.arguments import Steps
+from ._core.curves import Array, Break, Constant, Curve, are_whole, divide, floor
+from ._core.curves import power as raised
+from ._core.easings import Easing, Ramp, Shape, easing
+from ._core.lazy import Function, probe
 from .errors import ScheduleError
-from .lazy import Function, probe
-from .registration import declare, register
+from .registration import builtin
 from .schedule import Schedule
 
 
@@ -36,8 +37,8 @@ class Formula(Curve):
         return list(self._breaks)
 
 
-@register("schedgen.constant.v1")
-def constant(value: float, steps: float | None = None) -> Curve:
+@builtin("schedgen.constant.v1")
+def constant(value: float, steps: Steps | None = None) -> Curve:
     """Give `value` for ever. `steps` only gives it a length, for `chain` and `cycle`.
 
         value(t) = value
@@ -49,8 +50,8 @@ def constant(value: float, steps: float | None = None) -> Curve:
     return Constant(check.number("value", value), length)
 
 
-@register("schedgen.ramp.v1")
-def ramp(start: float, end: float, steps: float, *, shape: Shape = "linear") -> Curve:
+@builtin("schedgen.ramp.v1")
+def ramp(start: float, end: float, steps: Steps, *, shape: Shape = "linear") -> Curve:
     """Ease from `start` to `end` along any shape, then hold `end`.
 
         value(t) = shape(start, end, min(t / steps, 1))
@@ -62,8 +63,8 @@ def ramp(start: float, end: float, steps: float, *, shape: Shape = "linear") -> 
     return Ramp(start, end, check.length("steps", steps), easing(shape, start, end))
 
 
-@register("schedgen.linear.v1")
-def linear(start: float, end: float, steps: float) -> Schedule:
+@builtin("schedgen.linear.v1")
+def linear(start: float, end: float, steps: Steps) -> Schedule:
     """Follow a straight line from `start` to `end`, then hold `end`.
 
         value(t) = start + (end - start) * t / steps
@@ -74,8 +75,8 @@ def linear(start: float, end: float, steps: float) -> Schedule:
     return ramp(start, end, steps)
 
 
-@register("schedgen.cosine.v1")
-def cosine(start: float, end: float, steps: float) -> Schedule:
+@builtin("schedgen.cosine.v1")
+def cosine(start: float, end: float, steps: Steps) -> Schedule:
     """Follow half a cosine wave from `start` to `end`, then hold `end`.
 
         value(t) = end + (start - end) * (1 + cos(pi * t / steps)) / 2
@@ -86,8 +87,8 @@ def cosine(start: float, end: float, steps: float) -> Schedule:
     return ramp(start, end, steps, shape="cosine")
 
 
-@register("schedgen.polynomial.v1")
-def polynomial(start: float, end: float, steps: float, power: float) -> Curve:
+@builtin("schedgen.polynomial.v1")
+def polynomial(start: float, end: float, steps: Steps, power: float) -> Curve:
     """Close the gap from `start` to `end` as a power of the time left, then hold `end`.
 
         value(t) = end + (start - end) * (1 - t / steps) ** power
@@ -100,12 +101,12 @@ def polynomial(start: float, end: float, steps: float, power: float) -> Curve:
     return Ramp(start, end, steps, Easing(lambda a, b, p: b + (a - b) * (1 - p) ** power))
 
 
-@register("schedgen.exponential.v1")
+@builtin("schedgen.exponential.v1")
 def exponential(
     start: float,
     factor: float,
     *,
-    every: float = 1,
+    every: Steps = 1,
     staircase: bool = False,
     end: float | None = None,
 ) -> Curve:
@@ -131,13 +132,13 @@ def exponential(
         )
     bound = np.minimum if rises else np.maximum
     return Formula(
-        lambda t, left: bound(start * curve.power(factor, divide(t, every, staircase, left)), stop)
+        lambda t, left: bound(start * raised(factor, divide(t, every, staircase, left)), stop)
     )
 
 
-@register("schedgen.inverse_time.v1")
+@builtin("schedgen.inverse_time.v1")
 def inverse_time(
-    start: float, speed: float, *, power: float = 1.0, every: float = 1, staircase: bool = False
+    start: float, speed: float, *, power: float = 1.0, every: Steps = 1, staircase: bool = False
 ) -> Curve:
     """Fall with the inverse of time, or of a power of it.
 
@@ -152,8 +153,8 @@ def inverse_time(
     return Formula(lambda t, left: start / (1 + speed * divide(t, every, staircase, left)) ** power)
 
 
-@register("schedgen.step_decay.v1")
-def step_decay(start: float, milestones: Sequence[int], factor: float = 0.1) -> Curve:
+@builtin("schedgen.step_decay.v1")
+def step_decay(start: float, milestones: Sequence[Steps], factor: float = 0.1) -> Curve:
     """Multiply by `factor` at each milestone. A repeated milestone counts twice.
 
         value(t) = start * factor ** (the number of milestones <= t)
@@ -175,9 +176,9 @@ def step_decay(start: float, milestones: Sequence[int], factor: float = 0.1) -> 
     )
 
 
-@register("schedgen.piecewise.v1")
+@builtin("schedgen.piecewise.v1")
 def piecewise(
-    milestones: Sequence[int], values: Sequence[float], *, shape: Shape = "linear"
+    milestones: Sequence[Steps], values: Sequence[float], *, shape: Shape = "linear"
 ) -> Curve:
     """Pass through the points (milestones[i], values[i]), and hold both ends.
 
@@ -193,7 +194,7 @@ def piecewise(
             f"{len(marks)} milestones need {len(marks)} values, got {len(points)}. "
             "Give one value for each milestone."
         )
-    ease = easing(shape, *points)
+    ease = easing(shape, *points, names="values")
     if len(marks) == 1:
         return Constant(points[0], marks[0])
     edges, levels = np.array(marks, dtype=np.float64), np.array(points)
@@ -208,7 +209,7 @@ def piecewise(
     return Formula(formula, marks[-1], [*breaks, last])
 
 
-@register("schedgen.from_values.v1")
+@builtin("schedgen.from_values.v1")
 def from_values(values: Sequence[float]) -> Curve:
     """Play a list, then hold its last value.
 
@@ -219,14 +220,16 @@ def from_values(values: Sequence[float]) -> Curve:
     """
     table = np.array(check.each("values", values, check.number))
     last = len(table) - 1
-    return Formula(
+    played = Formula(
         lambda t, left: table[np.minimum(floor(t, left), last).astype(np.intp)],
         len(table),
         [Break(len(table), "hold")],
     )
+    played.whole = are_whole(table)
+    return played
 
 
-@declare
+@builtin(None)
 def from_function(fn: Callable[[int], float]) -> Curve:
     """Call `fn` with each step as an int, and never ahead of need. It is not in the registry.
 

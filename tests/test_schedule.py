@@ -38,7 +38,7 @@ def test_at_keeps_the_shape_of_its_steps():
 
 
 @pytest.mark.parametrize(
-    "step", [-1, 0.5, 2**53 + 1, True, None, "x", np.nan, [1, -1], [0.5], [[1], []], ["a"]]
+    "step", [-1, -0.5, 2**53 + 1, True, None, "x", np.nan, [1, -1], [-0.5], [[1], []], ["a"]]
 )
 def test_a_bad_position_is_refused(step):
     rate = sg.linear(0, 1, 4).seek(2)

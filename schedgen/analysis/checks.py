@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import arguments
-from ..config_files import ConfigSource, entry, load, walk
+from .._core import arguments
+from .._core.config_text import ConfigSource, entry, load, walk
 from ..configs import build
 from ..errors import ScheduleError
 from ..integrations.spacy.layout import DROPOUT_SECTION
@@ -65,7 +65,10 @@ def _problems(config: Mapping[str, Any], run: Run) -> Iterator[tuple[str, Proble
         try:
             schedule = build(value, section)
         except ScheduleError as error:
-            yield section, ("build", str(error).removeprefix(f"[{section}] "))
+            yield (
+                section,
+                ("build", str(error.located(section=None) if error.section == section else error)),
+            )
             continue
         part = role(config, section)
         parent, _, key = section.rpartition(".")

@@ -10,7 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..config_files import check_output
+from .._core.calls import curve_of
+from .._core.extras import need
+from .._core.files import check_output, write_bytes
 from ..errors import ScheduleError, printable
 from ..schedule import Schedule
 from .sources import Series, Source, read_series
@@ -38,7 +40,9 @@ def plot(
     With `output` the figure is also saved, as PNG, SVG or PDF.
     """
     if not sources:
-        raise ScheduleError("plot: got no sources. Give a schedule, a config or an expression.")
+        raise ScheduleError(
+            "got no sources. Give a schedule, a config or an expression.", function="plot"
+        )
     if output is not None:
         check_picture(output)
     series = [each for source in sources for each in read_series(source, section, overrides)]
@@ -49,7 +53,8 @@ def plot(
         panels.setdefault(each.quantity or default, []).append(each)
     if len(panels) > _MOST_PANELS:
         raise ScheduleError(
-            f"plot: {len(panels)} panels is past the limit of {_MOST_PANELS}. Pass --section."
+            f"{len(panels)} panels is past the limit of {_MOST_PANELS}. Pass --section.",
+            function="plot",
         )
     figure = new_figure(8, 0.8 + 2.6 * len(panels))
     for axes, (quantity, lines) in zip(
@@ -68,11 +73,13 @@ def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log
         seen = each.trace(steps if steps is not None else each.updates or longest)
         if log and not (seen.values > 0).any():
             raise ScheduleError(
-                f"plot: {each.source} has no value above zero to draw on a log scale."
+                f"{each.source} has no value above zero to draw on a log scale.", function="plot"
             )
         if abs(seen.values).max() > _LARGEST:
-            raise ScheduleError(f"plot: {each.source} is too large to draw. Pass fewer --steps.")
-        stairs = len(seen.steps) <= 60 or each.schedule._curve.integral
+            raise ScheduleError(
+                f"{each.source} is too large to draw. Pass fewer --steps.", function="plot"
+            )
+        stairs = len(seen.steps) <= 60 or curve_of(each.schedule).integral
         (line,) = axes.plot(
             *seen.envelope(_BINS, log), drawstyle="steps-post" if stairs else "default"
         )
@@ -106,7 +113,7 @@ def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log
 
 
 def new_figure(width: float, height: float) -> Figure:
-    _need_matplotlib()
+    need("matplotlib", "plot")
     from matplotlib.figure import Figure
 
     return Figure(figsize=(width, height), layout="constrained")
@@ -119,25 +126,19 @@ def style(axes: Axes, x_label: str, y_label: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _need_matplotlib() -> None:
-    if find_spec("matplotlib") is None:
-        raise ScheduleError("pictures need matplotlib. Install schedgen with its extra `plot`.")
-
-
 def check_picture(output: str | os.PathLike[str]) -> None:
-    _need_matplotlib()
+    need("matplotlib", "plot")
     if Path(output).suffix.lower() not in _FORMATS:
         raise ScheduleError(f"{output}: a picture's name must end in {', '.join(_FORMATS)}.")
     check_output(output, force=True)
 
 
 def save(figure: Figure, output: str | os.PathLike[str]) -> None:
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(output, dpi=130)
-    except OSError as error:
-        raise ScheduleError(f"{output}: cannot be written: {error.strerror}.") from None
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format=Path(output).suffix[1:].lower(), dpi=130)
+    write_bytes(output, image.getvalue(), force=True)
 
 
 def thumbnail(schedule: Schedule) -> bytes | None:
@@ -145,7 +146,7 @@ def thumbnail(schedule: Schedule) -> bytes | None:
     if find_spec("matplotlib") is None:
         return None
     # Showing a value must not run the user's generator millions of steps ahead.
-    steps = 1000 if schedule._curve.lazy and not schedule.length else None
+    steps = 1000 if curve_of(schedule).lazy and not schedule.length else None
     try:
         figure = plot(schedule, steps=steps)
     except ScheduleError:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..arguments import MAX_STEP, from_text
+from .._core.arguments import MAX_STEP, from_text
 from ..configs import RATE_KEYS
 from ..errors import brief
 from ..integrations.spacy.layout import (

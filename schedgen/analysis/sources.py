@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .. import arguments
-from ..config_files import ConfigSource, load, require
+from .._core import arguments
+from .._core.config_text import ConfigSource, load, require
 from ..configs import build
 from ..errors import ScheduleError
 from ..expressions import parse

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..call import Call
-from ..config_files import entry
+from .._core.calls import Call, call_of, curve_of
+from .._core.config_text import entry
 from ..errors import ScheduleError, suggest
 from ..integrations.spacy import dropout, logger
 from ..integrations.spacy.layout import DROPOUT, LOGGER, find_logger, has_dropout_callback
@@ -40,13 +40,13 @@ def judge_place(
             f"batch_by_words counts words, so at a size of {schedule.value:.4g} most "
             "documents make a batch of their own. To count documents use batch_by_sequence.",
         )
-    if hider := _hider(schedule._call):
+    if hider := _hider(call_of(schedule)):
         yield (
             "plateau-hidden",
             f"a plateau is inside {hider}, a plain generator, where no score can reach it. "
             "Put the plateau outside, or join the parts with schedgen.chain.v1.",
         )
-    if schedule._curve.trackers and section.startswith(("training.", "pretraining.")):
+    if curve_of(schedule).trackers and section.startswith(("training.", "pretraining.")):
         yield from _plateaus(config, section, schedule, run)
 
 
@@ -69,7 +69,7 @@ def _plateaus(
         )
         return
     on_score = found[1].get("metric", "score") == "score"
-    for tracker in schedule._curve.trackers:
+    for tracker in curve_of(schedule).trackers:
         if tracker.mode == "min" and on_score:
             yield (
                 "plateau-mode",
@@ -100,7 +100,7 @@ def judge_hooks(config: Mapping[str, Any]) -> Iterator[tuple[str, Problem]]:
                     **{k: v for k, v in block.items() if k[0] != "@" and not isinstance(v, Mapping)}
                 )
             except ScheduleError as error:
-                problems = [str(error).partition("] ")[2]]
+                problems = [str(error.located(section=None))]
         yield from ((section, ("build", problem)) for problem in problems)
     if has_dropout_callback(config):
         for problem in _misnamed(DROPOUT, dropout, entry(config, "training.before_update")):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.calls import curve_of
 from .sources import Series
 from .traces import Trace, boundaries
 
@@ -34,7 +35,7 @@ def summarize(series: Series, seen: Trace) -> dict[str, Any]:
 
 @np.errstate(over="ignore")
 def _phases(series: Series, seen: Trace) -> list[dict[str, Any]]:
-    curve = series.schedule._curve
+    curve = curve_of(series.schedule)
     cuts = set(seen.steps.searchsorted(boundaries(curve, seen.covered - 1)).tolist())
     if curve.lazy:  # a plain generator tells nothing of its parts, so go by where it turns
         turns = np.flatnonzero(np.diff(np.sign(np.diff(seen.values)))) + 1

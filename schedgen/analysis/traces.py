@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arguments import MAX_STEP
-from ..curve import Array, Curve, evaluate, not_finite
+from .._core.arguments import MAX_STEP
+from .._core.calls import curve_of
+from .._core.curves import Array, Curve, evaluate, not_finite
 from ..errors import describe_error
 from ..schedule import Schedule
 
@@ -68,7 +69,7 @@ def trace(
     schedule: Schedule, total: int, *, limit: int = EVERY_STEP, lazy_limit: int = QUICK
 ) -> Trace:
     """The first `total` steps, as far as the schedule gives finite values."""
-    curve, total = schedule._curve, min(total, MAX_STEP + 1)
+    curve, total = curve_of(schedule), min(total, MAX_STEP + 1)
     if curve.lazy or total <= limit:
         steps = np.arange(min(total, lazy_limit) if curve.lazy else total, dtype=np.float64)
     else:
@@ -131,7 +132,7 @@ def outlook(schedule: Schedule, total: int) -> Outlook:
 
 def _at_rest(schedule: Schedule, total: int) -> Trace | None:
     """An iterator is slow to read, so one that has moved and come to rest is read no further."""
-    if not schedule._curve.lazy:
+    if not curve_of(schedule).lazy:
         return None
     seen = trace(schedule, total)
     tail = seen.values[len(seen.values) // 2 :]
@@ -143,10 +144,10 @@ def _grows(schedule: Schedule, ahead: Trace) -> bool:
     values, late = ahead.values, ahead.steps >= ahead.covered / 2
     if ahead.failure:
         return bool(values[-1] > 1e100)
-    if not schedule._curve.lazy:
+    if not curve_of(schedule).lazy:
         steps = np.unique(np.rint(np.geomspace(1, MAX_STEP, 20_000)))
         with contextlib.suppress(Exception):  # the user's shape may fail this far out
-            values, late = evaluate(schedule._curve, steps), steps >= MAX_STEP / 16
+            values, late = evaluate(curve_of(schedule), steps), steps >= MAX_STEP / 16
     elif ahead.covered < ahead.total or values[-1] == values[-len(values) // 10]:
         return False  # too little was read to tell a long warmup from growth, or it has levelled
     early = max(values[~late].max(), 0)
@@ -159,7 +160,7 @@ def natural_steps(schedule: Schedule) -> int:
         return math.ceil(schedule.length) + 1  # with the step on which it reaches its end
     if settles := outlook(schedule, 0).settles:
         return settles + 1 + settles // 10
-    breaks = [point for point in schedule._curve.breaks() if point.t < MAX_STEP / 10]
+    breaks = [point for point in curve_of(schedule).breaks() if point.t < MAX_STEP / 10]
     if restarts := [point.t for point in breaks if point.kind == "restart"][:4]:
         return math.ceil(restarts[-1])
     return math.ceil(10 * breaks[-1].t) if breaks else 1000

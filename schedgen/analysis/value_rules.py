@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._core.calls import curve_of
 from ..schedule import Schedule
 from .findings import Problem
 from .runs import Run
@@ -74,7 +75,7 @@ def in_range(seen: Trace, role: str) -> Iterator[Problem]:
 def _unreached(schedule: Schedule, seen: Trace) -> Iterator[Problem]:
     missed = [
         point.t
-        for point in schedule._curve.breaks()
+        for point in curve_of(schedule).breaks()
         if point.kind in ("phase", "milestone") and point.t > seen.total - 1
     ]
     if missed:
@@ -131,7 +132,7 @@ def _unfinished(schedule: Schedule, seen: Trace, ahead: Outlook) -> Iterator[Pro
             f"({last / peak:.0%} of its peak), but the decay goes on to step {ahead.settles:,}. "
             f"Make the schedule end with the run, as {_FOLLOW} does.",
         )
-    elif schedule._curve.lazy and np.ptp(seen.values) == 0 and np.ptp(values) > 0:
+    elif curve_of(schedule).lazy and np.ptp(seen.values) == 0 and np.ptp(values) > 0:
         yield (
             "unreached-phase",
             f"the rate first changes at step {(values != last).argmax():,}, but the run's last "
@@ -165,10 +166,10 @@ def _jumps(schedule: Schedule, seen: Trace) -> Iterator[Problem]:
     change = np.pad(np.abs(np.diff(seen.values)), 1)
     large = np.flatnonzero(change > _JUMP * np.abs(seen.values).max())
     sudden = large[change[large] > 5 * np.maximum(change[large - 1], change[large + 1])]
-    breaks = schedule._curve.breaks()
+    breaks = curve_of(schedule).breaks()
     joints = [point.step for point in breaks if point.kind == "phase"]
     # Restarts and stairs jump on purpose. A plain generator shows them only by their number.
-    if breaks or not schedule._curve.lazy or len(sudden) > 1:
+    if breaks or not curve_of(schedule).lazy or len(sudden) > 1:
         sudden = sudden[np.isin(seen.steps[sudden], joints)]
     if len(sudden):
         i = sudden[0]

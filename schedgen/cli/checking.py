@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from .. import analysis, arguments
+from .. import analysis
+from .._core import arguments
+from .._core.user_code import import_code
 from ..analysis.findings import RULES, Finding
 from ..errors import ScheduleError
-from ..user_code import import_code
 from .options import Code, Json, split_overrides
 from .terminal import complain, print_json, say
 
@@ -52,9 +53,7 @@ def check(
             )
         except ScheduleError as error:
             complain(str(error))
-            findings.append(
-                Finding(path, "", "unreadable", "error", str(error).removeprefix(f"{path}: "))
-            )
+            findings.append(Finding(path, "", "unreadable", "error", str(error.located(file=None))))
             continue
         findings += found
         if not as_json:

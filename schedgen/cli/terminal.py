@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..curve import Array
+from .._core.curves import Array
 from ..errors import printable
 
 

@@ -13,11 +13,11 @@ import numpy as np
 import typer
 
 from .. import tuning
+from .._core.user_code import import_code
 from ..analysis.pictures import check_picture
 from ..errors import ScheduleError
 from ..integrations import spacy as spacy_host
 from ..tuning.range_test import END, START, STEPS
-from ..user_code import import_code
 from .options import Code, Force, Json, split_overrides
 from .terminal import print_curve, print_json, print_table, progress, say
 

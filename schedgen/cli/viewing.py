@@ -13,15 +13,16 @@ from typing import Annotated, Any
 import typer
 
 from .. import analysis
+from .._core.calls import curve_of
+from .._core.config_text import format_block
+from .._core.user_code import import_code
 from ..analysis.sources import Series, read_series
 from ..analysis.summaries import summarize
 from ..analysis.traces import Trace
-from ..config_files import format_block
 from ..configs import RATE_SECTION
 from ..errors import ScheduleError, brief, printable
 from ..expressions import parse
 from ..registration import get, names
-from ..user_code import import_code
 from .options import Code, Json, split_overrides
 from .terminal import console, print_curve, print_json, print_table, say
 
@@ -123,7 +124,7 @@ def _print_csv(traced: list[tuple[Series, Trace]]) -> None:
         if seen.coverage:
             say(f"{each.source} {each.section}: this {seen.coverage}.", stderr=True)
         labels = cell(each.source), cell(each.section)
-        kind = int if each.schedule._curve.integral else float
+        kind = int if curve_of(each.schedule).integral else float
         rows = zip(map(int, seen.steps), map(kind, seen.values), strict=True)
         writer.writerows((*labels, *row) for row in rows)
 
@@ -154,7 +155,7 @@ def _print_series(each: Series, seen: Trace) -> None:
         say("... and more phases; see --json.")
     if unit == "draw":
         say("The batcher draws at its own pace, so the run may not get this far.")
-    if each.schedule._curve.trackers:
+    if curve_of(each.schedule).trackers:
         say("Plateau cuts depend on the run, and are not drawn.")
     if seen.coverage:
         say(f"This {seen.coverage}.")

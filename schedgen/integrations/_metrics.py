@@ -13,10 +13,13 @@ def report(schedulers: Iterable[Any], name: str, metrics: Mapping[str, Any]) -> 
     unwrapped = [getattr(each, "scheduler", each) for each in schedulers]  # Accelerate's wrapper
     ours = [each for each in unwrapped if isinstance(each, Scheduler)]
     if not ours:
-        raise ScheduleError("PlateauCallback: the trainer has no schedgen Scheduler to report to.")
+        raise ScheduleError(
+            "the trainer has no schedgen Scheduler to report to.", function="PlateauCallback"
+        )
     if name not in metrics:
         raise ScheduleError(
-            f"PlateauCallback: metric={name!r} was not logged. On offer: {', '.join(metrics)}."
+            f"metric={name!r} was not logged. On offer: {', '.join(metrics)}.",
+            function="PlateauCallback",
         )
     for scheduler in ours:
         scheduler.observe(metrics[name])

@@ -31,8 +31,9 @@ def per_update(accelerator: Accelerator, scheduler: Scheduler) -> _PerUpdate:
         scheduler.optimizer, AcceleratedOptimizer
     ):
         raise ScheduleError(
-            "per_update: give a Scheduler built on the optimizer that accelerator.prepare "
-            "returned, and do not prepare the Scheduler itself."
+            "give a Scheduler built on the optimizer that accelerator.prepare "
+            "returned, and do not prepare the Scheduler itself.",
+            function="per_update",
         )
     wrapped = _PerUpdate(scheduler, scheduler.optimizer, split_batches=True)
     accelerator.register_for_checkpointing(wrapped)

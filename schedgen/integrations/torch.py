@@ -12,11 +12,12 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from .. import arguments as check
+from .._core import arguments as check
+from .._core.calls import curve_of
+from .._core.running import ScheduleSet, observe_all, read_metric
 from ..combinators import skip
 from ..errors import ScheduleError, brief
-from ..schedule import Schedule, ScheduleLike, coerce, observe_all, read_metric
-from . import _drawn
+from ..schedule import Schedule, ScheduleLike, coerce
 
 __all__ = ["Scheduler"]
 
@@ -48,7 +49,7 @@ class Scheduler(LRScheduler):
         if not isinstance(optimizer, Optimizer):
             raise check.refuse("Scheduler: optimizer", optimizer, "is not a torch Optimizer.")
         if "lr" in others:
-            raise ScheduleError("Scheduler: the rate is `schedule`. Leave out lr=.")
+            raise ScheduleError("the rate is `schedule`. Leave out lr=.", function="Scheduler")
         self.optimizer = optimizer
         self._relative = check.flag("Scheduler: relative", relative)
         self._keys = ["lr", *others]
@@ -57,7 +58,7 @@ class Scheduler(LRScheduler):
             label = f"Scheduler: {'schedule' if key == 'lr' else key}"
             for name, source in self._by_group(key, label, given).items():
                 self._schedules[name] = skip(coerce(label, source), 0)
-        self._reactive = any(s._curve.trackers for s in self._schedules.values())
+        self._reactive = any(curve_of(s).trackers for s in self._schedules.values())
         self._plan: list[list[tuple[str, str]]] = []  # for each group: (key, schedule's name)
         self._starts: dict[str, float] = {}
         self._step_count = 0  # Accelerate's wrapper writes to it
@@ -81,16 +82,16 @@ class Scheduler(LRScheduler):
         In a distributed run every rank must call this: they all observe the ranks' mean.
         """
         if self._reactive:
-            self._values.update(_drawn.observe(self._schedules, _agreed(metric)))
+            self._values.update(ScheduleSet(self._schedules).observe(_agreed(metric)))
             self._apply()
 
     def state_dict(self) -> dict[str, Any]:
         """The positions and plateau cuts, as plain types. The shapes stay in your code."""
-        return _drawn.state_dict(self._schedules)
+        return ScheduleSet(self._schedules).state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from a saved state, before or after the optimizer's is loaded."""
-        self._values = _drawn.load_state_dict(self._schedules, state_dict)
+        self._values = ScheduleSet(self._schedules).load_state_dict(state_dict)
         self._apply()
 
     def get_last_lr(self) -> list[Any]:
@@ -164,15 +165,17 @@ class Scheduler(LRScheduler):
         if not _is_number(_read(group, key)):
             offered = [name for name in (*group, *_BETAS) if _is_number(_read(group, name))]
             raise ScheduleError(
-                f"Scheduler: {type(self.optimizer).__name__} has no number {key!r} to schedule. "
-                f"It has {', '.join(offered)}."
+                f"{type(self.optimizer).__name__} has no number {key!r} to schedule. "
+                f"It has {', '.join(offered)}.",
+                function="Scheduler",
             )
         if f"{key}.{index}" in self._schedules:
             return f"{key}.{index}"
         if key not in self._schedules:
             raise ScheduleError(
-                f"Scheduler: the dict for {key} has no entry for group {index}. Give each group "
-                "one; a number will do. After adding a group, build the Scheduler anew."
+                f"the dict for {key} has no entry for group {index}. Give each group "
+                "one; a number will do. After adding a group, build the Scheduler anew.",
+                function="Scheduler",
             )
         own = self._base_rate(index) if key == "lr" else float(_read(group, key))
         first = self._starts.setdefault(key, own)
@@ -180,8 +183,9 @@ class Scheduler(LRScheduler):
         if own != first and not inherited and not (key == "lr" and self._relative):
             ways = "relative=True to scale each group's own rate, or " if key == "lr" else ""
             raise ScheduleError(
-                f"Scheduler: groups 0 and {index} differ in {key} ({first:g} and {own:g}), and one "
-                f"schedule would erase that. Pass {ways}a dict with a schedule for each group."
+                f"groups 0 and {index} differ in {key} ({first:g} and {own:g}), and one "
+                f"schedule would erase that. Pass {ways}a dict with a schedule for each group.",
+                function="Scheduler",
             )
         return key
 

@@ -6,23 +6,19 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
-from ..arguments import refuse
-from ..config_files import entry, load, read_text
+from .._core.arguments import refuse
+from .._core.config_limits import read_config
+from .._core.config_text import entry, load
+from .._core.extras import need
+from .._core.user_code import import_code
 from ..errors import ScheduleError, explain
-from ..user_code import import_code
 
 Progress = Callable[[str, int, int], None]
 """Called with a task's name, the steps done and the steps in all, or 0 if that is not known."""
 
 PathLike = str | os.PathLike[str]
-
-
-def need(module: str, extra: str) -> None:
-    if find_spec(module) is None:
-        raise ScheduleError(f"this needs {module}. Install schedgen with its extra `{extra}`.")
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Job:
         given = {
             k: str(v) if isinstance(v, os.PathLike) else v for k, v in (overrides or {}).items()
         }
-        return cls(read_text(path), given, None if code is None else str(code), gpu_id)
+        return cls(read_config(path), given, None if code is None else str(code), gpu_id)
 
     def config(self, overridden: bool = True) -> Any:
         from confection import Config

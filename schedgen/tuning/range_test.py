@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import arguments as check
+from .._core import arguments as check
+from .._core.config_text import format_block
+from .._core.curves import Array
 from ..analysis import pictures
-from ..config_files import format_block
 from ..configs import RATE_SECTION
-from ..curve import Array
 from ..errors import ScheduleError
 from ..schedule import Schedule
 from ..shapes import ramp

@@ -10,14 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import arguments as check
-from ..config_files import check_output, entry, load, read_text, write_text
+from .._core import arguments as check
+from .._core.config_edit import with_values
+from .._core.config_text import entry, load
+from .._core.extras import need
+from .._core.files import check_output, read_text, write_text
 from ..configs import RATE_SECTION, build
 from ..errors import ScheduleError
 from . import processes
 from .candidates import Candidate
-from .jobs import Job, PathLike, Progress, need
-from .rewriting import with_rate
+from .jobs import Job, PathLike, Progress
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,16 @@ def tune(
     job, target = Job.read(config, overrides, code, gpu_id), check_output(output, force=True)
     if target.exists() and target.samefile(config):
         raise ScheduleError(f"{output}: is the input, which is never changed. Name another file.")
-    with_rate(job.text, Candidate("wsd", 1.0).block(100))  # refuse now what could not be written
+    with_values(
+        job.text, {RATE_SECTION: Candidate("wsd", 1.0).block(100)}
+    )  # refuse now what could not be written
     newline = "\r\n" if b"\r\n" in Path(config).read_bytes() else "\n"
     shared = Study(storage or Path(f"{target.absolute()}.db"), study, _fingerprint(config, job))
 
     def text_with(candidate: Candidate) -> str:
-        return with_rate(job.text, candidate.block(shared.note("survey")["total_steps"]))
+        return with_values(
+            job.text, {RATE_SECTION: candidate.block(shared.note("survey")["total_steps"])}
+        )
 
     def check_target() -> None:
         """Without `force`, only what this study wrote, in any of its workers, is written over."""

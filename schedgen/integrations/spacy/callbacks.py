@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from ..._core.calls import curve_of
 from ...errors import ScheduleError
 from ...schedule import Schedule, coerce
 from .layout import DROPOUT_SECTION
@@ -53,7 +54,7 @@ class Dropout:
 
     def _check_run(self, max_steps: int) -> None:
         """Refuse at the first update what would otherwise fail late in the run."""
-        if max_steps > 0 and not self.schedule._curve.lazy:
+        if max_steps > 0 and not curve_of(self.schedule).lazy:
             values = self.schedule.values(min(max_steps + 1, _CHECKED_STEPS))
             first = int(((values < 0) | (values >= 1)).argmax())
             _check(values[first], first)

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ... import arguments as check
-from ... import state as states
-from ...config_files import read_text, write_text
+from ..._core import arguments as check
+from ..._core import state as states
+from ..._core.files import read_json, write_text
 from ...errors import ScheduleError
 
 FILE_NAME = "schedgen.json"
+VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,6 @@ class Saved:
     epoch: int
     schedules: Mapping[str, Any]
     stale: bool  # the weights beside it are of a later evaluation
-
-
-def read_json(path: Path) -> Any:
-    text = read_text(path)
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ScheduleError(f"{path}: is truncated or damaged ({error}).") from None
 
 
 def _mark(checkpoint: Path) -> str:
@@ -42,7 +35,7 @@ def _mark(checkpoint: Path) -> str:
 
 def save(checkpoint: Path, step: int, epoch: int, schedules: Mapping[str, Any]) -> None:
     state = {
-        "version": states.VERSION,
+        "version": VERSION,
         "step": step,
         "epoch": epoch,
         "evaluation": _mark(checkpoint),
@@ -62,13 +55,13 @@ def load(checkpoint: Path) -> Saved | None:
         raise ScheduleError(f"{error} Delete it and pass --step; plateau cuts are lost.") from None
     try:
         step, epoch, mark, schedules = states.fields(
-            state, "step", "epoch", "evaluation", "schedules"
+            state, VERSION, "step", "epoch", "evaluation", "schedules"
         )
         if not isinstance(schedules, dict):
             raise check.refuse("schedules", schedules, "is not a table of states.")
         for saved in schedules.values():
-            check.whole("step", states.fields(saved, "step", "plateaus")[0])
+            check.whole("step", states.fields(saved, states.VERSION, "step", "plateaus")[0])
         step, epoch = check.whole("step", step), check.whole("epoch", epoch)
     except ScheduleError as error:
-        raise ScheduleError(f"{path}: {error}") from None
+        raise error.located(file=path) from None
     return Saved(step, epoch, schedules, stale=mark != _mark(checkpoint))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...config_files import entry, find_blocks, walk
+from ..._core.config_text import entry, find_blocks, walk
 
 LOGGER = "schedgen.Logger.v1"
 DROPOUT = "schedgen.dropout.v1"

@@ -7,8 +7,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from ..._core.running import observe_all
 from ...errors import ScheduleError
-from ...schedule import Schedule, as_schedule, observe_all, unwrap
+from ...schedule import Schedule, as_schedule, unwrap
 from ..thinc import ARGUMENTS
 from .callbacks import Dropout
 from .layout import DROPOUT_SECTION

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from ... import arguments as check
+from ..._core import arguments as check
 from ...errors import ScheduleError, suggest
 from . import checkpoints
 from .layout import DROPOUT_SECTION, LOGGER
@@ -57,7 +57,7 @@ def logger(
         progress_bar = check.flag("progress_bar", progress_bar)
         first_step = check.whole("first_step", first_step)
     except ScheduleError as error:
-        raise ScheduleError(f"[training.logger] {LOGGER}: {error}") from None
+        raise error.located(section="training.logger", function=LOGGER) from None
 
     def setup(nlp: Any, stdout: IO[str] = sys.stdout, stderr: IO[str] = sys.stderr) -> Hooks:
         live = LiveSchedules()

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ... import arguments as check
-from ...config_files import REFERENCE, entry, format_block, load, put, walk, write_text
+from ..._core import arguments as check
+from ..._core.config_text import REFERENCE, entry, format_block, load, put, walk
+from ..._core.exact import protect
+from ..._core.files import read_json, write_text
 from ...configs import build
 from ...errors import ScheduleError
-from ...exact import protect
 from . import checkpoints
 from .layout import DEFAULTS, find_logger, max_steps_for, scheduled, updates_of
 
@@ -167,5 +168,5 @@ def _source_components(config: dict[str, Any], folder: Path) -> None:
     initialize = config.setdefault("initialize", {})
     initialize["init_tok2vec"] = None  # it would be loaded over the trained weights
     initialize["components"] = {}
-    if entry(checkpoints.read_json(folder / "meta.json"), "vectors.vectors"):
+    if entry(read_json(folder / "meta.json"), "vectors.vectors"):
         initialize["vectors"] = str(folder)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from ..errors import describe_error
 from . import arguments as check
-from .curve import Array, Break, Curve, power
-from .errors import describe_error
+from .curves import Array, Break, Curve, power
 
-Shape = str | Callable[[Array], Array]
+Shape = Literal["linear", "cosine", "geometric", "sqrt", "constant"] | Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ EASINGS = {
 }
 
 
-def easing(shape: Any, *points: float) -> Easing:
-    """Check a `shape` argument against the values that it must pass through."""
+def easing(shape: Any, *points: float, names: str = "start and end") -> Easing:
+    """Check a `shape` argument against the values that it must pass through: `names`."""
     if callable(shape):
         return _custom(shape)
     name = check.choice("shape", shape, EASINGS)
@@ -83,14 +83,14 @@ def easing(shape: Any, *points: float) -> Easing:
         raise check.refuse(
             "shape",
             shape,
-            f"cannot pass through {', '.join(f'{v:g}' for v in points[:10])}: start and end must "
+            f"cannot pass through {', '.join(f'{v:g}' for v in points[:10])}: {names} must "
             "be nonzero and of one sign. Move them, or choose another shape.",
         )
     return EASINGS[name]
 
 
 def _custom(function: Callable[[Array], Array]) -> Easing:
-    wanted = "It must map a numpy array of shares in [0, 1) to as many finite numbers."
+    wanted = "It must map a numpy array of fractions in [0, 1) to as many finite numbers."
     try:
         with np.errstate(all="ignore"):
             trial = np.asarray(function(np.array([0.0, 0.25, 0.5])), dtype=np.float64)
@@ -137,7 +137,7 @@ class Ramp(Curve):
 
 
 class Blend(Curve):
-    """An easing between two curves. They only lend their values, so they hear no metric."""
+    """An easing between two curves. Metrics are not passed to either."""
 
     length: float
 

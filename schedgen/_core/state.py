@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from ..errors import ScheduleError, brief
 from . import arguments as check
-from .errors import ScheduleError, brief
 from .tracker import Progress, Tracker
 
 VERSION = 1
@@ -20,7 +20,7 @@ def dump(step: int, trackers: Sequence[Tracker]) -> dict[str, Any]:
 
 def read(state: Any, trackers: Sequence[Tracker]) -> tuple[int, list[Progress]]:
     """Check a state against a schedule's plateaus, and change nothing."""
-    step, plateaus = fields(state, "step", "plateaus")
+    step, plateaus = fields(state, VERSION, "step", "plateaus")
     if not isinstance(plateaus, list):
         raise check.refuse("plateaus", plateaus, "in the state is not a list.")
     if len(plateaus) != len(trackers):
@@ -31,12 +31,12 @@ def read(state: Any, trackers: Sequence[Tracker]) -> tuple[int, list[Progress]]:
     return check.whole("step", step), list(map(_progress, plateaus, trackers))
 
 
-def fields(state: Any, *names: str) -> list[Any]:
-    """The named entries of a state whose version this release reads."""
+def fields(state: Any, newest: int, *names: str) -> list[Any]:
+    """The named entries of a state whose format version is `newest` or older."""
     version = check.whole("version", _entries(state, "version")[0], least=1)
-    if version > VERSION:
+    if version > newest:
         raise ScheduleError(
-            f"the state has format version {version}, and this schedgen reads up to {VERSION}. "
+            f"the state has format version {version}, and this schedgen reads up to {newest}. "
             "It is from a newer release: upgrade schedgen."
         )
     return _entries(state, *names)

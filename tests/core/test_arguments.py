@@ -93,7 +93,7 @@ def test_a_wrong_argument_is_named_when_the_schedule_is_built(function, paramete
         (
             "warmup_cosine(1, 0.1, 100)",
             "warmup_cosine: warmup_steps=0.1 is less than one step. "
-            'For that share of total_steps write "10%".',
+            'For that fraction of total_steps write "10%".',
         ),
         (
             "chain(1, 2, 3, milestones=[100, 500, 900])",

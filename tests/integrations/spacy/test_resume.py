@@ -11,8 +11,8 @@ from pipelines import ENCODER, LOGGER, train, train_here, write_config
 from support import FIXTURES, python, take
 
 import schedgen as sg
+from schedgen._core.config_text import load
 from schedgen.analysis import check
-from schedgen.config_files import load
 from schedgen.integrations.spacy import resume
 
 spacy = pytest.importorskip("spacy")

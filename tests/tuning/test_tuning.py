@@ -11,11 +11,11 @@ from pipelines import write_config
 from support import FIXTURES, python
 
 import schedgen as sg
-from schedgen.config_files import load
+from schedgen._core.config_edit import with_values
+from schedgen._core.config_text import load
 from schedgen.tuning import find_lr, tune
 from schedgen.tuning.candidates import SHAPES, plan
 from schedgen.tuning.range_test import find_valley, peak_for
-from schedgen.tuning.rewriting import with_rate
 
 RATES = np.geomspace(1e-6, 100, 200)
 DECADES = np.log10(RATES)
@@ -92,7 +92,7 @@ OLD += "[training.optimizer.learn_rate.schedule]\nx = 1\n"
     ],
 )
 def test_only_the_rates_block_changes(before):
-    after = with_rate(before, BLOCK)
+    after = with_values(before, {"training.optimizer.learn_rate": BLOCK})
     assert after == HEAD + "L2 = 0.5\n\n" + NEW + TAIL
 
 
@@ -104,7 +104,9 @@ def test_only_the_rates_block_changes(before):
     ],
 )
 def test_an_optimizer_that_is_left_out_or_referred_to(text):
-    assert Config().from_str(with_rate(text, BLOCK))["training"]["optimizer"] == {
+    assert Config().from_str(with_values(text, {"training.optimizer.learn_rate": BLOCK}))[
+        "training"
+    ]["optimizer"] == {
         "@optimizers": "Adam.v1",
         "learn_rate": BLOCK,
     }

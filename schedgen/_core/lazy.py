@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import math
 import numbers
 import sys
+import weakref
 from array import array
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from .arguments import MAX_STEP, MAX_VALUES
-from .curve import Array, Curve, floor
-from .errors import ScheduleError, brief, describe_error
+from ..errors import ScheduleError, brief, describe_error
+from .arguments import MAX_STEP, MAX_VALUES, plain
+from .curves import Array, Curve, floor
 
 
 def _as_float(value: Any, step: int) -> float:
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value.item()
+    value = plain(f"step {step}", value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ScheduleError(f"step {step} gave {brief(value)}, which is not a number.")
     return float(value)
 
 
 def probe(curve: Curve) -> Curve:
-    """Read step 0, so that code that cannot work is refused when the schedule is built."""
+    """Read step 0, so that code that cannot work fails when the schedule is built."""
     try:
         first = curve.one(0.0)
     except ScheduleError:
@@ -48,29 +50,46 @@ class Function(Curve):
 
 
 class _Memory:
-    """An iterator, and what it has given."""
+    """What an iterator has given. It lasts as long as anyone holds the iterator."""
 
-    def __init__(self, iterator: Iterator[Any]) -> None:
-        self.iterator = iterator
+    def __init__(self) -> None:
         self.values = array("d")
         self.ended = False
         self.failure: str | None = None
 
 
-_memories: dict[int, _Memory] = {}
+_memories: dict[int, _Memory] = {}  # by the iterator's id
+_held: dict[int, Iterator[Any]] = {}  # those that take no weak reference, such as itertools'
 
 
-def _memory_of(iterator: Iterator[Any]) -> _Memory:
-    """The one memory of an iterator, which lasts while anyone else holds the iterator.
+def _memory_of(iterator: Iterator[Any], curve: Curve) -> _Memory:
+    key = id(iterator)
+    if key not in _memories:
+        _memories[key] = _Memory()
+        try:
+            weakref.finalize(iterator, _memories.pop, key)
+        except TypeError:
+            _held[key] = iterator
+            if _sweep not in gc.callbacks:
+                gc.callbacks.append(_sweep)
+    if key in _held:
+        weakref.finalize(curve, _release, key, 1)  # the curve still holds it then
+    return _memories[key]
 
-    Most iterators take no weak reference, so the forgotten ones are found by their counts.
-    """
-    if id(iterator) not in _memories:
-        unused = _Memory(iter(()))
-        for key, memory in list(_memories.items()):
-            if sys.getrefcount(memory.iterator) <= sys.getrefcount(unused.iterator):
-                _memories.pop(key, None)
-    return _memories.setdefault(id(iterator), _Memory(iterator))
+
+def _release(key: int, others: int = 0) -> None:
+    """Forget a held iterator, if its count shows that nobody else has it."""
+    unused = {key: iter(())}
+    with contextlib.suppress(KeyError):
+        if sys.getrefcount(_held[key]) <= sys.getrefcount(unused[key]) + others:
+            del _memories[key], _held[key]
+
+
+def _sweep(phase: str, info: dict[str, int]) -> None:
+    """After a full collection, find the held iterators that outlived their schedules."""
+    if phase == "stop" and info["generation"] == 2:
+        for key in list(_held):
+            _release(key)
 
 
 class Remembered(Curve):
@@ -78,7 +97,7 @@ class Remembered(Curve):
 
     def __init__(self, iterator: Iterator[Any]) -> None:
         super().__init__()
-        self.iterator, self.memory, self.lazy = iterator, _memory_of(iterator), True
+        self.iterator, self.memory, self.lazy = iterator, _memory_of(iterator, self), True
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         steps = np.minimum(floor(t, left), MAX_STEP).astype(np.int64)
@@ -87,12 +106,14 @@ class Remembered(Curve):
         return values
 
     def one(self, t: float) -> float:
-        self._read(int(t) + 1)
-        return self.memory.values[min(int(t), len(self.memory.values) - 1)]
+        step, values = int(t), self.memory.values
+        if step >= len(values):
+            self._read(step + 1)
+        return values[step if step < len(values) else -1]
 
     def _read(self, count: int) -> None:
         memory, values = self.memory, self.memory.values
-        if count <= len(values) or memory.ended:
+        if memory.ended or count <= len(values):
             return
         if memory.failure:  # a generator that raised looks finished, but must not be held
             raise ScheduleError(f"the iterator failed at step {len(values)}: {memory.failure}")
@@ -102,11 +123,13 @@ class Remembered(Curve):
                 "Use a built-in schedule or from_function, which need no memory."
             )
         try:
-            for step, value in zip(range(len(values), count), self.iterator, strict=False):
-                values.append(value if type(value) is float else _as_float(value, step))
+            for value in self.iterator:
+                values.append(value if type(value) is float else _as_float(value, len(values)))
+                if len(values) >= count:
+                    return
         except BaseException as error:
             memory.failure = describe_error(error)
             raise
         if not values:
             raise ScheduleError("the iterator is empty. It must give at least one number.")
-        memory.ended = len(values) < count
+        memory.ended = True

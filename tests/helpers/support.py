@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 FIXTURES = ROOT / "tests" / "fixtures"
+PROGRAMS = ROOT / "tests" / "helpers" / "programs"
 CONFIGS = sorted((ROOT / "configs").glob("*.cfg"))
 
 
@@ -19,8 +20,7 @@ def needs_shared(name):
     return pytest.mark.skipif(not (SHARED / name).exists(), reason=reason)
 
 
-def reference(name):
-    path = SHARED / "reference" / name
+def recorded(path):
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 

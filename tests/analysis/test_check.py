@@ -7,9 +7,9 @@ import pytest
 from support import CONFIGS, ROOT, SHARED, needs_shared
 
 import schedgen as sg
+from schedgen._core.config_text import put
 from schedgen.analysis import check
 from schedgen.analysis.findings import RULES
-from schedgen.config_files import put
 
 RATE, SIZE = "training.optimizer.learn_rate", "training.batcher.size"
 FED = {"training.logger": {"@loggers": "schedgen.Logger.v1"}}

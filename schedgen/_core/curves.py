@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from .errors import ScheduleError
+from ..errors import ScheduleError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -40,10 +40,11 @@ class Break(NamedTuple):
 
 
 class Curve:
-    """An immutable function of time. Only a plateau's cuts ever change its values."""
+    """An immutable function of time. Only a plateau's reductions ever change its values."""
 
     length: float | None = None
     integral = False  # it gives ints
+    whole = False  # its values are whole numbers, so beside ints they are ints
 
     def __init__(self, *children: Curve) -> None:
         self.children = children
@@ -52,6 +53,11 @@ class Curve:
         self.trackers: tuple[Tracker, ...] = tuple(
             dict.fromkeys(tracker for child in children for tracker in child.trackers)
         )
+
+    def keep_ints(self, *parts: Curve) -> None:
+        """Give ints if one of `parts` does, and the others' values are whole."""
+        self.whole = all(part.whole for part in parts)
+        self.integral = self.whole and any(part.integral for part in parts)
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         """The values at `t`, which is sorted, not empty and not negative.
@@ -73,7 +79,7 @@ class Curve:
         return sorted({point for child in self.children for point in child.breaks()})
 
     def listening(self, t: float) -> list[Tracker]:
-        """The plateaus in force at `t`."""
+        """The plateaus that are active at `t`."""
         return [
             tracker
             for child, time in self.in_force(t)
@@ -85,7 +91,7 @@ class Curve:
 class Constant(Curve):
     def __init__(self, value: float, length: float | None = None) -> None:
         super().__init__()
-        self.value, self.length = value, length
+        self.value, self.length, self.whole = value, length, are_whole(value)
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         return np.full(len(t), self.value)
@@ -112,8 +118,11 @@ def evaluate(curve: Curve, t: Array, out: Array | None = None) -> Array:
 
 
 def value_at(curve: Curve, t: float) -> float:
-    """The value at one time as the user gets it: finite, and an int where the curve gives ints."""
-    value = curve.one(float(t))
+    return checked(curve, t, curve.one(float(t)))
+
+
+def checked(curve: Curve, t: float, value: float) -> float:
+    """A value as the user gets it: finite, and an int where the curve gives ints."""
     if not math.isfinite(value):
         raise not_finite(t, value)
     return int(value) if curve.integral else value
@@ -122,8 +131,13 @@ def value_at(curve: Curve, t: float) -> float:
 def not_finite(step: float, value: float) -> ScheduleError:
     return ScheduleError(
         f"the value at step {step:.0f} is {value}, which is not finite. "
-        "Bound the schedule with `end` or `clip`, or mend the code that gives it."
+        "Bound the schedule with `end` or `clip`, or fix the code that gives it."
     )
+
+
+def are_whole(values: Any) -> bool:
+    """Whether these could be counts, such as batch sizes."""
+    return bool(np.all((np.floor(values) == values) & (np.abs(values) < 2**31)))
 
 
 def longest(curves: Sequence[Curve]) -> float | None:

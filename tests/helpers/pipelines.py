@@ -5,9 +5,9 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import ROOT, python
+from support import PROGRAMS, python
 
-from schedgen.config_files import format_block, put
+from schedgen._core.config_text import format_block, put
 
 LEXICON = {
     "DT": ["the", "a", "this"],
@@ -100,7 +100,7 @@ class Watched:
 
 def train(config, output, *args, kill_after=0):
     record = Path(f"{output}.json")
-    program = ROOT / "tests" / "programs" / "watched_spacy.py"
+    program = PROGRAMS / "watched_spacy.py"
     done = python(
         program, record, kill_after, "train", config, "-o", output, *args, check=not kill_after
     )

@@ -25,7 +25,7 @@ class Progress:
 
 @dataclass(eq=False)
 class Tracker:
-    """Counts the observations that fail to improve, and tells its watchers of each cut."""
+    """Counts the observations that fail to improve, and tells its watchers of each reduction."""
 
     mode: str
     patience: int

@@ -6,13 +6,12 @@ import numpy as np
 import origins  # noqa: F401 (it adds to PEERS)
 import pytest
 from peers import MOMENTUM, arguments, build
-from support import ROOT, needs_shared, reference
+from support import FIXTURES, ROOT, SHARED, needs_shared, recorded
 
 import schedgen
 
-pytestmark = needs_shared("reference")
-
-ORIGINS, PEERS = reference("origins.jsonl"), reference("peers.jsonl")
+ORIGINS = recorded(SHARED / "reference" / "origins.jsonl")
+PEERS = recorded(FIXTURES / "peers.jsonl")
 LEFT_OUT = [c for c in PEERS if c["name"] == "get_greedy_schedule" or "noise_pct" in c["params"]]
 COVERED = [case for case in PEERS if case not in LEFT_OUT]
 
@@ -46,9 +45,16 @@ def test_the_same_numbers(case):
 
 
 def test_the_counts_that_the_docs_give():
-    assert (len(ORIGINS), len(PEERS), len(COVERED)) == (24, 208, 204)
     page = (ROOT / "docs" / "coming-from.md").read_text()
+    for text in (page, (ROOT / "README.md").read_text()):
+        claims = re.findall(r"(\d+) of (\d+) recorded cases", text)
+        assert claims == [(str(len(COVERED)), str(len(PEERS)))]
     assert all(case["id"] in page for case in LEFT_OUT)
+
+
+@needs_shared("reference")
+def test_the_count_of_other_cases_that_the_docs_give():
+    assert f"All {len(ORIGINS)} cases" in (ROOT / "docs" / "coming-from.md").read_text()
 
 
 def documented():

@@ -8,41 +8,64 @@ import math
 import numbers
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .errors import ScheduleError, brief, suggest
+from ..errors import ScheduleError, brief, suggest
+from .curves import snap
 
 MAX_STEP = 2**53
 MAX_VALUES = 10**8
 
 Steps = float | str
-"""A number of steps or, beside `total_steps`, a percentage such as "10%"."""
+"""A number of steps, a percentage such as "10%", or epochs such as "3 epochs"."""
 
 T = TypeVar("T")
 
-_COMMENT = re.compile(r"[#;].*", re.DOTALL)
+_COMMENT = re.compile(r"[#;].*")
+_SWALLOWED = re.compile(r"\n[ \t]*(@?\w+[ \t]*[=:]|\[[A-Za-z_][\w.*]*\])")
+_BARE_LENGTH = re.compile(r"(?<=[\[,\s])[\d.]+ ?(%|epochs?)")
 _COMMA = re.compile(r"[-+]?\d[\d.]*(,\s*\d[\d.]*)+([eE][-+]?\d+)?%?")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 
 def refuse(name: str, value: object, problem: str) -> ScheduleError:
-    return ScheduleError(f"{name}={brief(value)} {problem}")
+    """An error about an argument. `name` is the argument's, or "function: argument"."""
+    function, _, argument = name.rpartition(": ")
+    return ScheduleError(f"{argument}={brief(value)} {problem}", function=function or None)
+
+
+def plain(name: str, value: Any) -> Any:
+    """Another library's number, array or list as a Python number or list."""
+    is_array = hasattr(value, "__array__") and hasattr(value, "shape")
+    if not is_array and (not isinstance(value, Sequence) or isinstance(value, (str, bytes))):
+        return value
+    size = len(value[: MAX_VALUES + 1]) if isinstance(value, range) else None
+    if (math.prod(value.shape) if is_array else size or len(value)) > MAX_VALUES:
+        raise ScheduleError(f"{name} is past the limit of 10**8 values.")
+    if is_array:
+        return (value if hasattr(value, "tolist") else np.asarray(value)).tolist()
+    return [item if type(item) in (int, float) else plain(name, item) for item in value]
 
 
 def from_text(text: str) -> Any:
     """Read what a config hands over as text: `.001`, `10_000`, `[0.5, .1]`, `100 # note`."""
     bare = _COMMENT.sub("", text).strip()
+    if swallowed := _SWALLOWED.search(bare):
+        raise ScheduleError(
+            f"the line {swallowed[1]!r} is indented, so it continues the value "
+            f"{brief(bare[: swallowed.start()].strip())} above it. Remove the indentation."
+        )
     if bare.lower() in _WORDS:
         return _WORDS[bare.lower()]
     if bare[:1] in ("[", '"', "'"):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                value = ast.literal_eval(bare)
+                value = ast.literal_eval(_BARE_LENGTH.sub(r'"\g<0>"', bare))
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return bare
         return value if isinstance(value, (str, list)) else bare
@@ -56,13 +79,13 @@ def from_text(text: str) -> Any:
 
 def number(name: str, value: Any) -> float:
     """A finite float."""
-    given = from_text(value) if isinstance(value, str) else value
+    given = from_text(value) if isinstance(value, str) else plain(name, value)
     if isinstance(given, str) and _COMMA.fullmatch(given):
         raise refuse(
             name,
             value,
             "has a comma. Write a decimal point (0.001), no thousands separator (10000), "
-            "and brackets round a list ([1, 2]).",
+            "and brackets around a list ([1, 2]).",
         )
     if isinstance(given, bool) or not isinstance(given, (numbers.Real, str)):
         raise refuse(name, value, f"is not a number but a {type(value).__name__}. Give a number.")
@@ -98,11 +121,18 @@ def _within_limit(name: str, value: Any) -> float:
     return result
 
 
+def time(name: str, value: Any) -> float:
+    """A step, or a time between two. One within rounding error of a step is that step."""
+    if type(value) is int and 0 <= value <= MAX_STEP:
+        return float(value)
+    return float(snap(_within_limit(name, value)))
+
+
 def whole(name: str, value: Any, least: int = 0) -> int:
     """A position or a count."""
     if type(value) is int and least <= value <= MAX_STEP:
         return value
-    result = _within_limit(name, value)
+    result = time(name, value)
     if not result.is_integer() or result < least:
         raise refuse(name, value, f"must be a whole number, {least} or more.")
     return int(result)
@@ -110,33 +140,33 @@ def whole(name: str, value: Any, least: int = 0) -> int:
 
 def length(name: str, value: Any, *, zero: bool = False, total: float | None = None) -> float:
     """A number of steps. With `total`, a percentage of it is allowed."""
-    if isinstance(value, str) and value.endswith("%") and not _COMMA.fullmatch(value):
-        if total is None:
-            raise refuse(
-                name, value, "is a percentage, but there is no total to take it of. Give steps."
-            )
-        result = _share(name, value, total)
+    if total and isinstance(value, str) and value.endswith("%") and not _COMMA.fullmatch(value):
+        result = _percentage(name, value, total)
     else:
         result = _within_limit(name, value)
     if 0 < result < 1:
-        remedy = "Give a number of steps, not a share."
-        if total is not None:
-            remedy = f'For that share of total_steps write "{result * 100:g}%".'
+        of = "the run" if total is None else "total_steps"
+        remedy = f'For that fraction of {of} write "{result * 100:g}%".'
         raise refuse(name, value, f"is less than one step. {remedy}")
     if result == 0 and not zero:
-        raise refuse(name, value, "must be at least one step.")
+        remedy = ' For the whole run write "100%".' * (name in ("total_steps", "steps"))
+        raise refuse(name, value, f"must be at least one step.{remedy}")
     return result
 
 
-def _share(name: str, text: str, total: float) -> float:
+def _percentage(name: str, text: str, total: float) -> float:
     try:
         percent = non_negative(name, text[:-1])
     except ScheduleError:
         percent = math.inf
     if percent > 100:
         raise refuse(name, text, 'is not a percentage from "0%" to "100%".')
-    nearest = math.floor(Fraction(repr(percent)) * Fraction(total) / 100 + Fraction(1, 2))
-    return float(max(nearest, 1)) if percent else 0.0
+    return float(nearest_step(Fraction(repr(percent)) * Fraction(total) / 100))
+
+
+def nearest_step(steps: Fraction) -> int:
+    """Ties go up, and only zero gives zero."""
+    return max(math.floor(steps + Fraction(1, 2)), 1) if steps else 0
 
 
 def remainder(total: float, *, zero: bool = False, **phases: float) -> float:

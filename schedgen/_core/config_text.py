@@ -1,4 +1,4 @@
-"""Reading and writing config text, and finding one's way in a config."""
+"""Loading a config, finding values in it, and formatting blocks."""
 
 from __future__ import annotations
 
@@ -8,34 +8,14 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from .errors import ScheduleError, brief, explain, suggest
-
-MAX_CHARACTERS = 2 * 10**6
-MAX_SECTIONS = 5000  # confection takes time that grows with their square
+from ..errors import ScheduleError, brief, explain, suggest
+from .config_limits import MAX_SECTIONS, check_size, read_config
 
 REFERENCE = re.compile(r"\$\{([\w.:]+)\}")
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
-
-
-def read_text(path: str | os.PathLike[str]) -> str:
-    try:
-        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_CHARACTERS + 1)
-    except (OSError, ValueError) as error:
-        raise ScheduleError(
-            f"{path}: cannot be read: {getattr(error, 'strerror', error)}."
-        ) from None
-    if "\0" in text:
-        raise ScheduleError(f"{path}: is binary or UTF-16. Save the config as UTF-8 text.")
-    if len(text) > MAX_CHARACTERS or text.count("\n[") > MAX_SECTIONS:
-        raise ScheduleError(
-            f"{path}: is past the limit for a config of 2 MB and {MAX_SECTIONS} sections."
-        )
-    return text
 
 
 def load(
@@ -50,23 +30,29 @@ def load(
     if not is_file and not overrides and getattr(source, "is_interpolated", True):
         return source
     where = source if is_file else "config"
-    text = None if isinstance(source, Mapping) else read_text(source)
+    text = None if isinstance(source, Mapping) else read_config(source)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*single-quoted")
             text = Config(source).to_str(interpolate=False) if text is None else text  # type: ignore[arg-type]
+            check_size(text)
+            if "${" in str(overrides):
+                raw = Config().from_str(text, interpolate=False, overrides=dict(overrides or {}))
+                check_size(raw.to_str(interpolate=False))
             config = Config().from_str(
                 text, interpolate=interpolate, overrides=dict(overrides or {})
             )
         sections = sum(1 for _ in itertools.islice(walk(config), 10 * MAX_SECTIONS))
+    except ScheduleError as error:
+        raise error.located(file=where) from None
     except RecursionError:
-        raise ScheduleError(f"{where}: a section refers to itself, or nests too deep.") from None
+        raise ScheduleError("a section refers to itself, or nests too deep.", file=where) from None
     except Exception as error:  # confection lets through whatever configparser raises
-        raise ScheduleError(f"{where}: is not a valid config: {explain(error)}") from None
+        raise ScheduleError(f"is not a valid config: {explain(error)}", file=where) from None
     if sections == 10 * MAX_SECTIONS:
-        raise ScheduleError(f"{where}: its references multiply it past the limit of sections.")
+        raise ScheduleError("its references multiply it past the limit of sections.", file=where)
     if not config:
-        raise ScheduleError(f"{source}: is empty: it has no [section].")
+        raise ScheduleError("is empty: it has no [section].", file=where)
     return config
 
 
@@ -121,7 +107,7 @@ def require(config: Mapping[str, Any], section: str) -> Any:
 def format_block(section: str, block: Mapping[str, Any]) -> str:
     """A block as text to paste: each section before its children, and no parent headers."""
     lines = [
-        f"{key} = {_format_value(value)}"
+        f"{key} = {format_value(value)}"
         for key, value in block.items()
         if not isinstance(value, Mapping)
     ]
@@ -132,34 +118,8 @@ def format_block(section: str, block: Mapping[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
-def _format_value(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, str) and REFERENCE.search(value):
         return value
     # spaCy reads "$$" as two signs and confection alone refuses one; both read this escape.
     return json.dumps(value).replace("$", "\\u0024")
-
-
-def write_text(path: str | os.PathLike[str], text: str, *, force: bool) -> None:
-    """Write a file whole or not at all, and over another only with `force`."""
-    target = check_output(path, force=force)
-    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise ScheduleError(f"{path}: cannot be written: {error.strerror}.") from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def check_output(path: str | os.PathLike[str], *, force: bool) -> Path:
-    """Refuse a place that could not be written, before any work goes into it."""
-    target = Path(path)
-    if target.is_dir() or not target.parent.is_dir():
-        raise ScheduleError(f"{path}: cannot be written. Name a file in a folder that exists.")
-    if target.exists() and not force:
-        raise ScheduleError(f"{path}: already exists. Name another file, or pass --force.")
-    return target

@@ -5,7 +5,7 @@ import os
 import socket
 
 import pytest
-from support import ROOT, python
+from support import PROGRAMS, python
 
 import schedgen as sg
 
@@ -127,7 +127,7 @@ def test_every_rank_uses_the_single_process_rates(tmp_path, processes):
     python(
         *("-m", "torch.distributed.run", "--nproc-per-node", processes),
         *("--master-addr", "127.0.0.1", "--master-port", port),
-        *(ROOT / "tests" / "programs" / "ranks.py", tmp_path),
+        *(PROGRAMS / "ranks.py", tmp_path),
         env={**os.environ, "GLOO_SOCKET_IFNAME": loopback},
     )
     for rank in range(processes):

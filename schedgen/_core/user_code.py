@@ -7,7 +7,7 @@ import sys
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
-from .errors import ScheduleError, describe_error
+from ..errors import ScheduleError, describe_error
 
 
 def import_code(path: str | os.PathLike[str] | None) -> None:

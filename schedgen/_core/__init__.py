@@ -1,0 +1,1 @@
+"""Private: curves, streaming, validation, saved state and files. Anything here may change."""

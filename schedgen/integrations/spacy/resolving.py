@@ -1,0 +1,2 @@
+def resolve(factory, args, kwargs):
+    return factory(*args, **kwargs).generator()
