@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from . import checking, training, viewing
+from . import checking, training, tuning, viewing
 from .options import guarded
 
 app = typer.Typer(
@@ -27,8 +27,8 @@ app.command("plot", context_settings=_OVERRIDES)(guarded(viewing.plot))
 app.command("config")(guarded(viewing.config))
 app.command("check", context_settings=_OVERRIDES)(guarded(checking.check))
 app.command("resume")(guarded(training.resume))
-app.command("find-lr", context_settings=_OVERRIDES)(guarded(training.find_lr))
-app.command("tune", context_settings=_OVERRIDES)(guarded(training.tune))
+app.command("find-lr", context_settings=_OVERRIDES)(guarded(tuning.find_lr))
+app.command("tune", context_settings=_OVERRIDES)(guarded(tuning.tune))
 
 
 def main() -> None:

@@ -20,6 +20,14 @@ Code = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite the output file.")]
+Config = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="CONFIG", help="A spaCy config. Overrides such as --paths.train FILE may follow."
+    ),
+]
+Gpu = Annotated[int, typer.Option("--gpu-id", "-g", help="The GPU to use, or -1 for the CPU.")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The config to write.")]
 
 
 def guarded(command: Callable[P, None]) -> Callable[P, None]:
@@ -59,3 +67,10 @@ def split_overrides(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     if not plain:
         raise ScheduleError("got only overrides. Name a config too.")
     return plain, overrides
+
+
+def one_config(words: list[str]) -> tuple[str, dict[str, Any]]:
+    paths, overrides = split_overrides(words)
+    if len(paths) > 1:
+        raise ScheduleError(f"takes one config, got {len(paths)}: {paths}.")
+    return paths[0], overrides
