@@ -9,8 +9,9 @@ import catalogue
 
 from ._core.arguments import from_text, refuse
 from ._core.calls import MAX_DEPTH
-from ._core.config_text import ConfigSource, find_blocks, load, require
+from ._core.config_text import ConfigSource, entry, find_blocks, is_block, load, require
 from ._core.lengths import RunLength, given_run, within
+from ._core.upward import run_in_config
 from .errors import ScheduleError, brief, describe_error, explain
 from .registration import lookup, registry
 from .schedule import Schedule, coerce
@@ -31,7 +32,8 @@ def from_config(
     Args:
         config: A dict, a `Config` or the path of a config file.
         section: A dotted name. By default the only schedule there, or else the learning rate.
-        steps: The run's length, which percentages such as "100%" refer to.
+        steps: The run's length, which percentages such as "100%" refer to. By default, what
+            the config's `max_steps` and `max_epochs` give.
         steps_per_epoch: The updates in an epoch, for lengths such as "3 epochs".
 
     >>> from_config({"rate": {"@schedules": "schedgen.constant.v1", "value": 0.5}})
@@ -41,13 +43,21 @@ def from_config(
         raise refuse("from_config: section", section, "is not a dotted name.")
     run = given_run("from_config", steps, steps_per_epoch)
     loaded = load(config)
-    if section is not None:
-        return build(require(loaded, section), section, run)
+    section = _only_section(loaded) if section is None else section
+    limits = [entry(loaded, f"training.{key}") for key in ("max_steps", "max_epochs")]
+    if steps is None and section.startswith("training.") and ("nlp" in loaded or any(limits)):
+        run = run_in_config(loaded, section, run and run.steps_per_epoch)
+    return build(
+        require(loaded, section) if section or not is_block(loaded) else loaded, section, run
+    )
+
+
+def _only_section(loaded: Mapping[str, Any]) -> str:
     blocks = dict(find_blocks(loaded))
     rates = [name for name in blocks if name.rpartition(".")[2] in RATE_KEYS]
     for candidates in (list(blocks), rates, [name for name in rates if name == RATE_SECTION]):
         if len(candidates) == 1:
-            return build(blocks[candidates[0]], candidates[0], run)
+            return candidates[0]
     problem = f"name a section, one of {brief(list(blocks))}."
     if not blocks:
         problem = "the config has no @schedules block. Name a section."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import inspect
-import sys
 from collections.abc import Callable, Generator
 from fractions import Fraction
 from typing import Any, ParamSpec, Protocol, cast
@@ -236,9 +235,7 @@ def _twin(factory: Factory[Any]) -> Callable[..., Generator[float, None, None]]:
     @functools.wraps(factory)
     def twin(*args: Any, **kwargs: Any) -> Generator[float, None, None]:
         try:
-            if "spacy" in sys.modules:
-                return resolve_in_spacy(factory, args, kwargs)
-            return factory(*args, **kwargs).generator()
+            return resolve_in_spacy(factory, args, kwargs)
         except ScheduleError as error:
             raise error.located(section=resolving_section() or None) from error.__cause__
 

@@ -56,6 +56,10 @@ def given_run(function: str, steps: Any, steps_per_epoch: Any) -> RunLength | No
     )
 
 
+def current_run() -> RunLength | None:
+    return _current.get()
+
+
 @contextlib.contextmanager
 def within(run: RunLength | None) -> Iterator[None]:
     """Make `run` the one that schedules built in this block refer to. `None` changes nothing."""
@@ -103,6 +107,12 @@ def in_steps(arguments: Mapping[str, Any], names: Collection[str]) -> dict[str, 
         elif (steps := _exact(name, value, total)) is not None:
             result[name] = check.nearest_step(steps)
     return result
+
+
+def steps_of(name: str, value: Any) -> int:
+    """One length that is not a built-in's argument, as a whole number of steps."""
+    given = check.from_text(value) if isinstance(value, str) else value
+    return check.whole(name, in_steps({name: given}, [name])[name])
 
 
 def _list_in_steps(name: str, values: list[Any], total: Callable[[], float]) -> list[Any]:

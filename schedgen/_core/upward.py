@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..schedule import Schedule
+    from .lengths import RunLength
 
 
 def builtin(name: str) -> Callable[..., Schedule]:
@@ -21,6 +22,13 @@ def thumbnail(schedule: Schedule) -> bytes | None:
     from ..analysis import pictures
 
     return pictures.thumbnail(schedule)
+
+
+def run_in_config(config: Mapping[str, Any], section: str, per_epoch: float | None) -> RunLength:
+    """The run that a config's `[training]` describes, for the schedule in `section`."""
+    from ..integrations.spacy import run_length
+
+    return run_length.SpacyRun(config, steps_per_epoch=per_epoch).at(section)
 
 
 def resolve_in_spacy(

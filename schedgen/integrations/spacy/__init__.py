@@ -1,7 +1,9 @@
-"""For spaCy: a logger, a dropout callback and resuming. Importing this does not import spaCy."""
+"""For spaCy: training, a logger and callbacks. Importing this does not import spaCy."""
 
-from .callbacks import dropout
+from .callbacks import components, dropout
+from .cooling import cooldown
 from .loggers import logger
 from .resuming import resume
+from .training import train
 
-__all__ = ["dropout", "logger", "resume"]
+__all__ = ["components", "cooldown", "dropout", "logger", "resume", "train"]

@@ -1,74 +1,146 @@
-"""`schedgen.dropout.v1`: a schedule for dropout, which `[training.dropout]` cannot take."""
+"""spaCy's `before_update` callbacks: dropout on a schedule, and settings for each component."""
 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..._core import arguments as check
 from ..._core.calls import curve_of
+from ..._core.stack import resolving_section
 from ...errors import ScheduleError
 from ...schedule import Schedule, coerce
-from .layout import DROPOUT_SECTION
+from .component_settings import Settings, read_settings
+from .component_updates import ComponentUpdate
+from .layout import CALLBACK_SECTION, COMPONENTS
+from .resolving import in_run
+from .stand_ins import DropoutUpdate, Update
 
 _CHECKED_STEPS = 10**6
 
-
-class _Update:
-    """Stands in for `nlp.update` and replaces `drop`. A rate set on the models would be reset."""
-
-    def __init__(self, nlp: Any) -> None:
-        self.nlp, self.shadowed, self.update = nlp, vars(nlp).get("update"), nlp.update
-        self.drop = 0.0
-        nlp.update = self
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.update(*args, **{**kwargs, "drop": self.drop})
-
-    def remove(self) -> None:
-        if vars(self.nlp).get("update") is self:
-            del self.nlp.update
-            if self.shadowed is not None:
-                self.nlp.update = self.shadowed
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled pipeline gets its plain method back, and so needs no schedgen."""
-        return getattr, (self.nlp, "update")
+BeforeUpdate = Callable[[Any, dict[str, Any]], None]
 
 
-class Dropout:
-    """The `before_update` callback. It leaves the pipeline as it was when training ends."""
+class Callback:
+    """Stands in for `nlp.update` during a run, and leaves the pipeline as it was afterwards.
 
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
-        self._update: _Update | None = None
-        _check(schedule.value, schedule.step)
+    `schedules` are named by their sections, counted from the callback's own.
+    """
+
+    schedules: dict[str, Schedule]
+
+    def __init__(self, before_update: Any) -> None:
+        if before_update is not None and not callable(before_update):
+            raise check.refuse("before_update", before_update, "must be a @callbacks block.")
+        self.before_update: BeforeUpdate | None = before_update
+        self._update: Any = None
+        self._section = f"training.{resolving_section() or 'before_update'}"
 
     def __call__(self, nlp: Any, info: dict[str, Any]) -> None:
         if self._update is None or self._update.nlp is not nlp:
             self._check_run(nlp.config.interpolate()["training"]["max_steps"])
-            if isinstance(stale := vars(nlp).get("update"), _Update):
-                stale.remove()
-            self._update = _Update(nlp)
+            self._update = self._stand_in(nlp)
             weakref.finalize(self, self._update.remove)
-        self._update.drop = _check(next(self.schedule), self.schedule.step - 1)
+        values = {key: next(schedule) for key, schedule in self.schedules.items()}
+        for key, value in values.items():
+            self._check(key, value, self.schedules[key].step - 1)
+        self._apply(values, info)
+        if self.before_update is not None:
+            self.before_update(nlp, info)
+
+    def _stand_in(self, nlp: Any) -> Update:
+        raise NotImplementedError
+
+    def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
+        raise NotImplementedError
 
     def _check_run(self, max_steps: int) -> None:
-        """Refuse at the first update what would otherwise fail late in the run."""
-        if max_steps > 0 and not curve_of(self.schedule).lazy:
-            values = self.schedule.values(min(max_steps + 1, _CHECKED_STEPS))
-            first = int(((values < 0) | (values >= 1)).argmax())
-            _check(values[first], first)
+        """Raise before the first update for a value that would otherwise fail late in the run."""
+        for key, schedule in self.schedules.items():
+            steps = 1 if curve_of(schedule).lazy else min(max(max_steps, 0) + 1, _CHECKED_STEPS)
+            values = schedule.values(steps)
+            first = int(((values < 0) | (values >= _limit(key))).argmax())
+            self._check(key, values[first], first)
+
+    def _check(self, key: str, value: float, step: int) -> None:
+        if not 0 <= value < _limit(key):
+            rule = "A dropout rate must be at least 0 and under 1."
+            raise ScheduleError(
+                f"gives {value:g} at step {step}. "
+                + (rule if _limit(key) == 1 else "It must be at least 0."),
+                section=f"{self._section}.{key}",
+            )
 
 
-def _check(value: float, step: int) -> float:
-    if not 0 <= value < 1:
-        raise ScheduleError(
-            f"[{DROPOUT_SECTION}] dropout: schedule gives {value:g} at step {step}. "
-            "A dropout rate must be at least 0 and under 1."
+def _limit(key: str) -> float:
+    return 1 if key == "schedule" or key.endswith(".dropout") else float("inf")
+
+
+class Dropout(Callback):
+    def __init__(self, schedule: Schedule, before_update: Any = None) -> None:
+        super().__init__(before_update)
+        self.schedule, self.schedules = schedule, {"schedule": schedule}
+        self._check("schedule", schedule.value, schedule.step)
+
+    def _stand_in(self, nlp: Any) -> Update:
+        return DropoutUpdate(nlp)
+
+    def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
+        self._update.drop = float(values["schedule"])
+
+
+class Components(Callback):
+    def __init__(self, settings: dict[str, Settings], before_update: Any = None) -> None:
+        super().__init__(before_update)
+        self.settings = settings
+        self.schedules = {
+            f"components.{name}.{key}": schedule
+            for name, own in settings.items()
+            for key, schedule in own.schedules.items()
+        }
+        self._check_run(0)
+
+    def _stand_in(self, nlp: Any) -> Update:
+        return ComponentUpdate(nlp, self.settings, f"{self._section}.components")
+
+    def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
+        for name, own in self.settings.items():
+            current = {key: values[f"components.{name}.{key}"] for key in own.schedules}
+            self._update.prepare(name, current, frozen=info["step"] < own.frozen_steps)
+
+
+def dropout(schedule: Any, before_update: Any = None) -> Dropout:
+    """`schedgen.dropout.v1`: make update k use value k of `schedule` as its dropout.
+
+    Args:
+        schedule: A schedule, a number or a list. It takes the place of `training.dropout`.
+        before_update: Another callback, which is called after this one.
+    """
+    try:
+        return Dropout(coerce("schedule", schedule), before_update)
+    except ScheduleError as error:
+        raise error.located(section=error.section or CALLBACK_SECTION, function="dropout") from None
+
+
+def components(components: Any, before_update: Any = None) -> Components:
+    """`schedgen.components.v1`: give components their own rate, weight decay and dropout.
+
+    Args:
+        components: For each component's name, any of `scale` (times the optimizer's rate),
+            `learn_rate` (in place of it), `frozen_steps`, `layer_decay`, `L2` and `dropout`.
+        before_update: Another callback, which is called after this one.
+    """
+    section = f"training.{resolving_section() or 'before_update'}"
+    try:
+        if not isinstance(components, Mapping):
+            raise check.refuse("components", components, "must have a section for each component.")
+        settings = in_run(
+            lambda: {
+                name: read_settings(values, f"{section}.components.{name}")
+                for name, values in components.items()
+            }
         )
-    return float(value)
-
-
-def dropout(schedule: Any) -> Dropout:
-    """Make update k use value k of `schedule` as its dropout, in place of `training.dropout`."""
-    return Dropout(coerce("[training.before_update] dropout: schedule", schedule))
+        return Components(settings, before_update)
+    except ScheduleError as error:
+        raise error.located(section=error.section or section, function=COMPONENTS) from None

@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import io
-import math
-import numbers
+import itertools
 import sys
-import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from ..._core import arguments as check
-from ...errors import ScheduleError, suggest
+from ...errors import ScheduleError
 from . import checkpoints
-from .layout import DROPOUT_SECTION, LOGGER
-from .live import LiveSchedules
+from .layout import LOGGER
+from .live import LiveSchedules, resolved_training
+from .resolving import counted_epochs
 
 Info = dict[str, Any]
 Hooks = tuple[Callable[[Info | None], None], Callable[[], None]]
 Setup = Callable[..., Hooks]
 
-_COLUMNS = {"training.batcher.size": "batch_size", DROPOUT_SECTION: "dropout"}
 _WIDTH = 10
-
-
-def _column(section: str) -> str:
-    return _COLUMNS.get(section, section.rpartition(".")[2])
 
 
 def logger(
@@ -38,17 +33,18 @@ def logger(
 ) -> Setup:
     """spaCy's table, with a column for each scheduled value.
 
-    metric: what the plateaus hear at each evaluation: "score", or a key such as "ents_f".
-    logger: another logger, which gets everything, with the values among the scores.
-    console_output: whether to print the table. Turn it off if `logger` prints its own.
-    progress_bar: whether to show the way to the next evaluation.
-    first_step: the number of this run's first update. `schedgen resume` sets it.
+    Args:
+        metric: What plateaus receive at each evaluation: "score", or a key such as "ents_f".
+        logger: Another logger, which gets everything, with the values among the scores.
+        console_output: Whether to print the table. Turn it off if `logger` prints its own.
+        progress_bar: Whether to show the way to the next evaluation.
+        first_step: The number of this run's first update. `schedgen resume` sets it.
     """
-    metric, console_output, progress_bar = (
-        check.from_text(value) if isinstance(value, str) else value
-        for value in (metric, console_output, progress_bar)
-    )
     try:
+        metric, console_output, progress_bar = (
+            check.from_text(value) if isinstance(value, str) else value
+            for value in (metric, console_output, progress_bar)
+        )
         if not isinstance(metric, str) or not metric:
             raise check.refuse("metric", metric, 'must be "score" or a key such as "ents_f".')
         if logger is not None and not callable(logger):
@@ -59,30 +55,42 @@ def logger(
     except ScheduleError as error:
         raise error.located(section="training.logger", function=LOGGER) from None
 
-    def setup(nlp: Any, stdout: IO[str] = sys.stdout, stderr: IO[str] = sys.stderr) -> Hooks:
-        live = LiveSchedules()
-        columns = list(map(_column, live.schedules))
-        others = [_table(nlp, stdout, stderr, columns, progress_bar)] if console_output else []
-        others += [logger(nlp, stdout, stderr)] if logger else []
-        every = nlp.config.interpolate()["training"]["eval_frequency"]
-        run = _Run(live, others, stdout, metric, first_step, every)
+    def table(*args: Any) -> Hooks:
+        from spacy.training.loggers import console_logger
+
+        return console_logger(progress_bar=progress_bar)(*args)  # type: ignore[no-any-return]
+
+    return Watcher(table if console_output else None, logger, metric, first_step, saves=True)
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """A logger around others: `table`, whose lines get more columns, and `other`."""
+
+    table: Setup | None
+    other: Setup | None
+    metric: str = "score"
+    first_step: int = 0
+    saves: bool = False  # whether to leave a state in the checkpoints
+
+    def __call__(
+        self, nlp: Any, stdout: IO[str] = sys.stdout, stderr: IO[str] = sys.stderr
+    ) -> Hooks:
+        run = _Run(self, nlp, stdout, stderr)
         return run.log_step, run.finalize
 
-    return setup
 
-
-def _table(
-    nlp: Any, stdout: IO[str], stderr: IO[str], columns: list[str], progress_bar: bool
-) -> Hooks:
-    """spaCy's own console logger, with cells added to each line that it prints."""
-    from spacy.training.loggers import console_logger
-
+def _widened(table: Setup, nlp: Any, stdout: IO[str], stderr: IO[str], columns: list[str]) -> Hooks:
+    """One of spaCy's console loggers, with cells added to each line that it prints."""
     printed = io.StringIO()
-    log_step, finalize = console_logger(progress_bar=progress_bar)(nlp, printed, stderr)
+    log_step, finalize = table(nlp, printed, stderr)
+    widths = [max(len(column), _WIDTH) for column in columns]
 
     def relay(*rows: list[str]) -> None:
-        for line, cells in zip(printed.getvalue().splitlines(), rows, strict=True):
-            print(line, *(cell.rjust(_WIDTH) for cell in cells), sep="  ", file=stdout, flush=True)
+        lines = printed.getvalue().splitlines()
+        padded = [*itertools.repeat([], len(lines) - len(rows)), *rows]
+        for line, cells in zip(lines, padded, strict=False):
+            print(line, *map(str.rjust, cells, widths), sep="  ", file=stdout, flush=True)
         printed.seek(0)
         printed.truncate()
 
@@ -91,85 +99,65 @@ def _table(
         if info is not None:
             relay([f"{info['other_scores'][column]:.4g}" for column in columns])
 
-    relay([column.upper() for column in columns], ["-" * _WIDTH for _ in columns])
+    relay([column.upper() for column in columns], ["-" * width for width in widths])
     return log_row, finalize
 
 
 class _Run:
     """The logger's work in one training run."""
 
-    def __init__(
-        self,
-        live: LiveSchedules,
-        others: list[Hooks],
-        stdout: IO[str],
-        metric: str,
-        first_step: int,
-        eval_frequency: int,
-    ) -> None:
-        self.live, self.others, self.stdout, self.metric = live, others, stdout, metric
-        self.first_step, self.eval_frequency = first_step, eval_frequency
-        self.updates = self.epoch = 0
+    def __init__(self, options: Watcher, nlp: Any, stdout: IO[str], stderr: IO[str]) -> None:
+        self.options, self.stdout = options, stdout
+        self.live = LiveSchedules(resolved_training())
+        self.every = nlp.config.interpolate()["training"]["eval_frequency"]
+        self.counted = counted_epochs.get(nlp)
+        columns = list(self.live.columns())
+        self.others = (
+            [_widened(options.table, nlp, stdout, stderr, columns)] if options.table else []
+        )
+        self.others += [options.other(nlp, stdout, stderr)] if options.other else []
+        self.step, self.epoch = options.first_step - 1, 0  # of the last update
         self.last: Path | None = None
 
-    @property
-    def step(self) -> int:
-        """The last update made, counted from the start of the first run."""
-        return self.first_step + self.updates - 1
-
     def log_step(self, info: Info | None) -> None:
-        self.updates += 1
-        self.live.advance()
-        cuts = {}
+        options, reductions = self.options, {}
+        self.step = self.step + 1 if info is None else options.first_step + info["step"]
         if info is not None:
-            used = {_column(section): value for section, value in self.live.used().items()}
-            cuts = self._feed(info)
+            if "scheduled" in info:  # our own loop has fed the plateaus
+                used, reductions = info["scheduled"], info["reductions"]
+            else:
+                used = self.live.columns(back=1)
+                reductions = self.live.report(info, options.metric, options.first_step, self.every)
             self._save(info)
             info = {**info, "step": self.step, "other_scores": {**info["other_scores"], **used}}
         for log_step, _ in self.others:
             log_step(info)
-        for section, (before, after) in cuts.items():
+        for column, (before, after) in reductions.items():
             print(
-                f"{self.metric} has stalled: {_column(section)} is cut from {before:.4g} to "
+                f"{options.metric} has stalled: {column} is reduced from {before:.4g} to "
                 f"{after:.4g}, from step {self.step + 1} on.",
                 file=self.stdout,
                 flush=True,
             )
 
-    def _feed(self, info: Info) -> dict[str, tuple[float, float]]:
-        scores = {"score": info["score"], **info["other_scores"]}
-        offered = [key for key, value in scores.items() if isinstance(value, numbers.Real)]
-        if self.metric not in offered and self.updates == 1:
-            raise ScheduleError(
-                f"[training.logger] {LOGGER}: metric={self.metric!r} is not among the scores."
-                f"{suggest(self.metric, offered)} On offer: {', '.join(offered)}."
-            )
-        value = scores[self.metric] if self.metric in offered else math.nan
-        if not math.isfinite(value):
-            warnings.warn(
-                f"{LOGGER}: {self.metric} is {value} at step {self.step}, so no plateau hears it.",
-                stacklevel=2,
-            )
-            return {}
-        # spaCy evaluates after a run's first update. In a resumed run that is one update after
-        # the checkpoint's own evaluation, and would count as a miss that never happened.
-        if self.first_step and self.updates == 1 and self.eval_frequency > 1:
-            return {}
-        return self.live.observe(float(value))
-
     def _save(self, info: Info) -> None:
         self.epoch = info["epoch"]
-        if "output_path" in info:
+        if self.options.saves and "output_path" in info:
             self.last = Path(info["output_path"])
             self._write(self.last)
             if info["score"] == max(info["checkpoints"])[0]:  # as spaCy decides
                 self._write(self.last.with_name("model-best"))
 
     def _write(self, checkpoint: Path) -> None:
-        checkpoints.save(checkpoint, self.step, self.epoch, self.live.states(self.updates))
+        updates = self.step - self.options.first_step + 1
+        states = {  # only the batcher keeps a count of its own
+            section: state | ({} if "batcher" in section else {"step": updates})
+            for section, state in self.live.state_dict()["schedules"].items()
+        }
+        checkpoints.save(checkpoint, self.step, self.epoch, states, self.counted)
 
     def finalize(self) -> None:
-        if self.last is not None:  # spaCy is about to save the last weights there once more
+        if self.last is not None:  # the last weights are saved there once more
             self._write(self.last)
         for _, finalize in self.others:
             finalize()

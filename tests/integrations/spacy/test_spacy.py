@@ -119,7 +119,7 @@ def test_the_printed_values_are_those_used_and_a_stall_cuts_the_next_update(tmp_
                 cuts, misses = [*cuts, step + 1], 0
     assert len(cuts) >= 2
     assert run["learn_rate"] == pytest.approx(expected, rel=1e-12)
-    assert re.findall(r"learn_rate is cut .* from step (\d+) on", run.printed) == list(
+    assert re.findall(r"learn_rate is reduced .* from step (\d+) on", run.printed) == list(
         map(str, cuts)
     )
     assert [row["#"] for row in run.table()] == list(range(0, 61, 5))

@@ -1,0 +1,218 @@
+"""`cooldown`: continue a run in a new folder while every rate falls in a line to zero."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..._core import arguments as check
+from ..._core import lengths
+from ..._core.config_text import entry, load, put
+from ..._core.files import PathLike
+from ...combinators import chain
+from ...configs import RATE_SECTION, build
+from ...errors import ScheduleError
+from ...shapes import linear
+from . import checkpoints, run_state, training
+from .component_settings import read_settings
+from .layout import component_blocks, find_logger, scheduled
+from .loop import Loop
+from .run_folder import BEST, LAST, STATE, RunFolder
+from .run_length import SpacyRun
+from .training import Outcome
+
+
+def cooldown(
+    run: PathLike,
+    output: PathLike,
+    *,
+    steps: int | str = "10%",
+    step: int | None = None,
+    resume: bool = False,
+    force: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    gpu_id: int = -1,
+    code: PathLike | None = None,
+) -> Outcome:
+    """Train on from a run, finished or not, while every rate falls from its last value to zero.
+
+    Args:
+        run: A folder of `schedgen train`, or a `model-last` or `model-best`. It is not changed.
+        output: The folder for the cooled run.
+        steps: The cooldown's length: a number, or a percentage of the updates made.
+        step: A model's step in the training table, if it was made without schedgen's logger.
+        resume: Continue a cooldown that was stopped, or start if there is none.
+        force: Replace a saved run in `output`.
+        overrides: Config values by dotted name, such as the corpus's paths.
+        gpu_id: The GPU to use, or -1 for the CPU.
+        code: A Python file that registers your functions.
+    """
+    source, folder = _find_source(Path(run)), RunFolder(output)
+    here, there = source.resolve(), folder.path.resolve()
+    if there.is_relative_to(here) or (there == here.parent and source.name in (BEST, LAST)):
+        raise ScheduleError("is part of the run to cool down. Name a new folder.", file=output)
+    if step is not None and (source / STATE).exists():
+        raise ScheduleError("knows its own step. Leave out --step.", file=source)
+    with folder.locked():
+        saved = run_state.read(folder.state) if folder.continues(resume, force) else None
+        if saved is not None and not saved.cooldown:
+            raise ScheduleError("holds a run that is no cooldown. Name a new folder.", file=output)
+        with training.setting_up(code, gpu_id):
+            begin = _from_run if (source / STATE).exists() else _from_model
+            loop, config, identity = begin(source, saved, steps, step, overrides or {}, gpu_id)
+        if saved is None:
+            folder.clear()
+        return training.run(loop, folder, config, identity)
+
+
+def _find_source(path: Path) -> Path:
+    """The folder with a state or, failing that, the model."""
+    if path.name == LAST and path.with_name(STATE).exists():
+        return path.parent
+    for folder in (path, path / LAST):
+        if (folder / STATE).is_file() or (folder / "meta.json").is_file():
+            return folder
+    raise ScheduleError("is not a run. Name an output folder, or a model in one.", file=path)
+
+
+def _stored_config(saved: run_state.Saved, overrides: Mapping[str, Any]) -> Any:
+    from confection import Config
+
+    return load(Config().from_str(saved.config, interpolate=False), overrides, interpolate=False)
+
+
+def _from_run(
+    source: Path,
+    own: run_state.Saved | None,
+    steps: int | str,
+    step: None,
+    overrides: Mapping[str, Any],
+    gpu_id: int,
+) -> tuple[Loop, Any, dict[str, Any]]:
+    saved = own or run_state.read(source / STATE)
+    config = _stored_config(saved, overrides)
+    nlp = training.initialize(config, gpu_id)
+    if own is None:
+        last = saved.progress["step"]
+        counted = {epochs: updates for epochs, updates in saved.epochs}
+        _cool(nlp, counted, saved.schedules, last, _length(steps, last + 1), saved.used)
+        config["training"] = nlp.config["training"]
+    loop = Loop(nlp)
+    loop.evaluates_last = True
+    identity = training.start(loop, saved)
+    if own is None:
+        loop.progress.results, loop.progress.losses = [], {}  # its `model-best` is its own
+    return loop, config, identity
+
+
+def _from_model(
+    source: Path,
+    own: run_state.Saved | None,
+    steps: int | str,
+    step: int | None,
+    overrides: Mapping[str, Any],
+    gpu_id: int,
+) -> tuple[Loop, Any, dict[str, Any]]:
+    import spacy
+
+    config = training.read_config(source / "config.cfg", overrides)
+    nlp = spacy.load(source)
+    if own is not None:
+        config = _stored_config(own, overrides)
+    nlp.config = nlp.config.merge({key: config[key] for key in ("paths", "system", "corpora")})
+    nlp.config["training"] = config["training"]
+    saved = checkpoints.load(source)
+    if own is None:
+        last, first = _last_step(source, nlp.config, saved, steps, step)
+        states = dict(saved.schedules) if saved else {}
+        _cool(nlp, saved.epochs if saved else {}, states, last - first, _length(steps, last + 1))
+        if (seed := nlp.config.interpolate()["training"]["seed"]) is not None:
+            nlp.config["training"]["seed"] = (seed + last + 1) % 2**32  # so, other batches
+        config = nlp.config.copy()
+        config["components"] = {n: {"source": str(source.resolve())} for n in nlp.component_names}
+        config["initialize"] |= {"init_tok2vec": None, "after_init": None, "components": {}}
+    loop = Loop(nlp)
+    loop.evaluates_last = True
+    if own is None:
+        loop.progress.step = last - first
+        run_state.place_schedules(loop, states)
+        lost = "the optimizer's moments or the order of the data"
+        lost += "" if saved else ", or the progress of a batch size or a plateau"
+        warnings.warn(
+            f"{source} does not hold {lost}, so those start afresh. A run of schedgen train "
+            "keeps them with its model-last.",
+            stacklevel=3,
+        )
+    return loop, config, training.start(loop, own)
+
+
+def _last_step(
+    source: Path, config: Any, saved: checkpoints.Saved | None, steps: int | str, step: int | None
+) -> tuple[int, int]:
+    """The model's step in the training table, and the step at which its own run began."""
+    first = (find_logger(config) or ("", {}))[1].get("first_step", 0)
+    if saved is None and step is None:
+        moves = any(name.endswith(("learn_rate", "scale")) for name, _ in scheduled(config))
+        if not (moves or str(steps).endswith("%") or any(component_blocks(config))):
+            return first, first
+    return checkpoints.last_step(source, config, saved, step), first
+
+
+def _length(steps: int | str, updates: int) -> int:
+    with lengths.within(lengths.RunLength(updates)):
+        count = lengths.steps_of("cooldown: steps", steps)
+    return check.whole("cooldown: steps", count, least=1)
+
+
+def _cool(
+    nlp: Any,
+    counted: Mapping[float, float],
+    states: Mapping[str, Any],
+    last: int,
+    steps: int,
+    used: Mapping[str, float] | None = None,
+) -> None:
+    """Rewrite the pipeline's `[training]`, so that the rates of step `last` fall to zero."""
+    config = nlp.config.interpolate()
+    run = SpacyRun(copy.deepcopy(config), nlp)
+    run.counted |= counted
+    config["training"] = settings = run.fixed("training", config["training"])
+
+    def value(section: str, schedule: Any) -> float:
+        if section in states:
+            schedule.load_state_dict(states[section])
+        return float(schedule.at(last))
+
+    def falling(rate: float) -> dict[str, Any]:
+        line = linear(rate, 0, steps)
+        return (chain(rate, line, milestones=[last]) if last else line).to_config()
+
+    base = value(RATE_SECTION, build(entry(config, RATE_SECTION), RATE_SECTION))
+    rates = [base := (used or {}).get("learn_rate", base)]
+    put(config, RATE_SECTION, falling(base))
+    for name, section, block in component_blocks(config):
+        own = read_settings(block, section)
+        for key in {"scale", "learn_rate"} & set(own.schedules):
+            now = value(f"{section}.{key}", own.schedules[key])
+            if used and (key == "learn_rate" or base):  # a later reduction was never used
+                now = used[f"{name}_learn_rate"] / (base if key == "scale" else 1)
+            block[key] = now if key == "scale" else falling(now)
+            rates += [now] * (key == "learn_rate")
+        if last < own.frozen_steps:
+            block["frozen_steps"] = last + steps + 1
+        elif "learn_rate" in own.schedules and own.frozen_steps:
+            block["learn_rate"] = _shifted(block["learn_rate"], own.frozen_steps)
+    if max(rates) <= 0:
+        raise ScheduleError(
+            f"the rate had reached zero by step {last:,}, so there is nothing to cool down."
+        )
+    settings |= {"max_steps": last + steps, "max_epochs": min(run.max_epochs, 0), "patience": 0}
+    nlp.config["training"] = settings
+
+
+def _shifted(block: dict[str, Any], steps: int) -> dict[str, Any]:
+    """A component's own schedule starts when it thaws, `steps` into the run."""
+    return {"@schedules": "schedgen.skip.v1", "schedule": block, "steps": steps}
