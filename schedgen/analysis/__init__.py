@@ -1,4 +1,4 @@
-"""See and check a schedule before paying for the run."""
+"""Plot and check schedules before training."""
 
 from .checks import check
 from .findings import Finding

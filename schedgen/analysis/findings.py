@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 RULES = {
     "unreadable": "error",
@@ -14,24 +15,37 @@ RULES = {
     "pretraining": "error",
     "plateau-unfed": "error",
     "plateau-hidden": "error",
+    "component": "error",
     "zero-rate": "warning",
+    "short-decay": "warning",
     "unfinished-decay": "warning",
     "long-warmup": "warning",
     "unreached-phase": "warning",
     "plateau-late": "warning",
     "plateau-mode": "warning",
     "unbounded": "warning",
+    "transformer-rate": "warning",
     "unknown-length": "note",
     "early-stopping": "note",
     "jump": "note",
     "small-batches": "note",
     "coverage": "note",
+    "encoding": "note",
+    "unportable": "note",
 }
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing to look at. The message gives the numbers and the fix."""
+    """One thing to look at.
+
+    Args:
+        file: The config's path, if it came from a file.
+        section: The dotted name of the place in the config.
+        rule: The rule's name, as `ignore` takes it.
+        severity: "error", "warning" or "note".
+        message: What is wrong, with the numbers, and how to fix it.
+    """
 
     file: str
     section: str
@@ -40,5 +54,9 @@ class Finding:
     message: str
 
 
-Problem = tuple[str, str]
-"""A rule and a message."""
+class Problem(NamedTuple):
+    """What a rule has found. `advice` is used where no exact change is known to fix it."""
+
+    rule: str
+    message: str
+    advice: str = ""

@@ -34,10 +34,20 @@ def plot(
     section: str | None = None,
     log: bool = False,
     overrides: Mapping[str, Any] | None = None,
+    steps_per_epoch: int | None = None,
+    count: bool = False,
 ) -> Figure:
     """Draw schedules, configs or expressions, with a panel for each hyperparameter.
 
-    With `output` the figure is also saved, as PNG, SVG or PDF.
+    Args:
+        *sources: Schedules, expressions, and configs as paths or dicts.
+        output: A PNG, SVG or PDF file to save the figure to.
+        steps: How many steps to draw. By default the run's length, or else the schedule's.
+        section: Only this section of each config.
+        log: Whether to use a log scale for the values.
+        overrides: Values by dotted name, as in spaCy.
+        steps_per_epoch: The updates in an epoch. A length that has to be assumed is in the title.
+        count: Whether to count the epochs from each config's corpus. This imports spaCy.
     """
     if not sources:
         raise ScheduleError(
@@ -45,7 +55,14 @@ def plot(
         )
     if output is not None:
         check_picture(output)
-    series = [each for source in sources for each in read_series(source, section, overrides)]
+    series = read_series(
+        sources,
+        section=section,
+        overrides=overrides,
+        steps=steps,
+        steps_per_epoch=steps_per_epoch,
+        count=count,
+    )
     panels: dict[str, list[Series]] = {}
     named = [each.quantity for each in series if each.section]
     default = "learn_rate" if "learn_rate" in named else next(iter(named), "value")
@@ -61,6 +78,8 @@ def plot(
         figure.subplots(len(panels), squeeze=False)[:, 0], panels.items(), strict=True
     ):
         _draw(axes, quantity, lines, steps, log)
+    if assumed := dict.fromkeys(each.assumed for each in series if each.assumed):
+        figure.suptitle("\n".join(assumed), fontsize="small", wrap=True)
     if output is not None:
         save(figure, output)
     return figure
@@ -68,7 +87,7 @@ def plot(
 
 def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log: bool) -> None:
     longest = max((each.updates or 0 for each in lines), default=0) or None
-    handles, labels = [], []
+    handles, labels, ends = [], [], set()
     for each in lines:
         seen = each.trace(steps if steps is not None else each.updates or longest)
         if log and not (seen.values > 0).any():
@@ -84,13 +103,15 @@ def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log
             *seen.envelope(_BINS, log), drawstyle="steps-post" if stairs else "default"
         )
         twice = sum(other.source == each.source for other in lines) > 1
-        label = f"{each.source} [{each.section}]" if twice else each.source
+        label = f"{each.source} [{each.component or each.section}]" if twice else each.source
         label = label if len(label) <= 70 else f"{label[:30]} ... {label[-35:]}"
         handles.append(line)
         labels.append(
             label + (f" (first {seen.covered:,} steps)" if seen.covered < seen.total else "")
         )
-        if each.updates and each.updates <= seen.total and each.unit == "step":
+        marked = (each.source, each.updates) in ends or each.unit != "step"
+        if each.updates and each.updates <= seen.total and not marked:
+            ends.add((each.source, each.updates))
             end = axes.axvline(each.updates - 1, color=line.get_color(), linestyle=":", linewidth=1)
             handles.append(end)
             labels.append(f"the run ends: step {each.updates - 1:,}")
@@ -129,7 +150,7 @@ def style(axes: Axes, x_label: str, y_label: str) -> None:
 def check_picture(output: str | os.PathLike[str]) -> None:
     need("matplotlib", "plot")
     if Path(output).suffix.lower() not in _FORMATS:
-        raise ScheduleError(f"{output}: a picture's name must end in {', '.join(_FORMATS)}.")
+        raise ScheduleError(f"a plot's name must end in {', '.join(_FORMATS)}.", file=output)
     check_output(output, force=True)
 
 
@@ -152,6 +173,6 @@ def thumbnail(schedule: Schedule) -> bytes | None:
     except ScheduleError:
         return None
     figure.set_size_inches(6, 2.6)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=100)
-    return picture.getvalue()
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=100)
+    return image.getvalue()

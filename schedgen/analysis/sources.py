@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from .._core import arguments
-from .._core.config_text import ConfigSource, load, require
-from ..configs import build
+from .._core.config_text import ConfigSource, entry, require
+from .._core.lengths import within
+from ..configs import RATE_SECTION
 from ..errors import ScheduleError
 from ..expressions import parse
+from ..integrations.spacy.config_defaults import load_filled
 from ..schedule import Schedule, ScheduleLike, as_schedule
-from .runs import blocks, read_run, role
+from .parts import ComponentPart, Part, read_parts, role
+from .runs import Run, read_run
 from .traces import Trace, natural_steps, trace
 
 Source = ConfigSource | ScheduleLike
@@ -29,6 +32,8 @@ class Series:
     schedule: Schedule
     role: str = "other"
     updates: int | None = None  # the run's length
+    assumed: str | None = None  # the length that was made up, in words
+    component: str | None = None
 
     @property
     def unit(self) -> str:
@@ -46,49 +51,84 @@ class Series:
         total = self.updates if steps is None else arguments.whole("steps", steps, least=1)
         found = trace(self.schedule, total or natural_steps(self.schedule), lazy_limit=_LAZY_STEPS)
         if found.failure:
-            where = f" [{self.section}]" if self.section else ""
-            raise ScheduleError(f"{self.source}{where}: {found.failure}")
+            raise ScheduleError(found.failure, file=self.source, section=self.section)
         return found
 
 
 def read_series(
-    source: Source, section: str | None = None, overrides: Mapping[str, Any] | None = None
+    sources: Iterable[Source],
+    *,
+    section: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    steps_per_epoch: int | None = None,
+    count: bool = False,
 ) -> list[Series]:
-    if isinstance(source, str) and _is_expression(source):
-        return [Series(source, "", parse(source))]
-    if not isinstance(source, (str, os.PathLike, Mapping)):
+    """Each source's series. An expression's lengths refer to `steps`, or the first config's run."""
+    steps = None if steps is None else arguments.whole("steps", steps, least=1)
+    sources, by_place, runs = list(sources), {}, []
+    for place, source in enumerate(sources):
+        if isinstance(source, (str, os.PathLike, Mapping)) and not _is_expression(source):
+            name = "config" if isinstance(source, Mapping) else str(source)
+            config = load_filled(source, overrides)
+            try:
+                run = read_run(config, steps_per_epoch, count)
+                runs.append(
+                    run.lasting(steps) if steps and not run.has_end and not run.spacy else run
+                )
+                by_place[place] = list(_of_config(name, config, runs[-1], section))
+            except ScheduleError as error:
+                raise error.located(file=name) from None
+    if count and not runs:
+        raise ScheduleError("--count needs a spaCy config. Name one, or pass --steps-per-epoch.")
+    run = next((run for run in runs if run.has_end), None) or read_run({}, steps_per_epoch)
+    run = run.lasting(steps) if steps and not run.has_end else run
+    return [
+        each
+        for place, source in enumerate(sources)
+        for each in by_place.get(place) or [_of_schedule(source, run)]
+    ]
+
+
+def _of_schedule(source: Any, run: Run) -> Series:
+    if not isinstance(source, str):
         schedule = as_schedule(source)
-        return [Series(repr(schedule), "", schedule)]
-    config = load(source, overrides)
-    name = "config" if isinstance(source, Mapping) else str(source)
-    updates = read_run(config).updates
-    try:
-        found = blocks(config) if section is None else _under(config, section)
-        if not found:
-            raise ScheduleError("has no @schedules block. To see a plain value, pass --section.")
-        return [
-            Series(
-                name,
-                key,
-                build(block, key),
-                role(config, key),
-                None if key.startswith("pretraining.") else updates,
-            )
-            for key, block in sorted(
-                found.items(), key=lambda item: role(config, item[0]) != "rate"
-            )
-        ]
-    except ScheduleError as error:
-        raise ScheduleError(f"{name}: {error}") from None
+        return Series(repr(schedule), "", schedule)
+
+    def build(run: Run) -> Schedule:
+        with within(run.at("")):
+            return parse(source)
+
+    schedule, run = next(run.attempts(build))
+    return Series(source, "", schedule, assumed=run.assumed)
 
 
-def _under(config: Mapping[str, Any], section: str) -> dict[str, Any]:
-    inside = {key: block for key, block in blocks(config).items() if key.startswith(f"{section}.")}
-    return inside or {section: require(config, section)}
+def _of_config(
+    name: str, config: Mapping[str, Any], run: Run, section: str | None
+) -> Iterator[Series]:
+    for part in sorted(_chosen(config, section), key=lambda part: part.role != "rate"):
+        built, used = next(run.attempts(part.build))
+        updates = None if part.section.startswith("pretraining.") else used.updates
+        component = part.name if isinstance(part, ComponentPart) else None
+        yield Series(
+            name, part.section, built.schedule, part.role, updates, used.assumed, component
+        )
 
 
-def _is_expression(text: str) -> bool:
+def _chosen(config: Mapping[str, Any], section: str | None) -> list[Part]:
+    parts, rate = read_parts(config), entry(config, RATE_SECTION)
+    if isinstance(rate, (int, float)) and any(isinstance(part, ComponentPart) for part in parts):
+        parts.insert(0, Part(RATE_SECTION, "rate", rate))  # for the other components
+    if section is not None:
+        inside = [part for part in parts if f"{part.section}.".startswith(f"{section}.")]
+        return inside or [Part(section, role(config, section), require(config, section))]
+    if not parts:
+        raise ScheduleError("has no @schedules block. To see a plain value, pass --section.")
+    return parts
+
+
+def _is_expression(source: object) -> bool:
     """A file wins. What is missing but looks like a path is reported as a missing file."""
-    if os.path.exists(text) or text.endswith(".cfg"):
+    if not isinstance(source, str) or os.path.exists(source) or source.endswith(".cfg"):
         return False
-    return bool(re.search(r"[(\[]|^[-+.\d\s]+(e[-+]?\d+)?$", text))
+    return bool(re.search(r"[(\[]|^[-+.\d\s]+(e[-+]?\d+)?$", source))

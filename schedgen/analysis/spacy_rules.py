@@ -1,117 +1,102 @@
-"""The rules about how spaCy treats a schedule where it stands in the config."""
+"""The rules about how spaCy treats a config, and a schedule where it stands in it."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._core.calls import Call, call_of, curve_of
+from .._core.config_limits import read_config
 from .._core.config_text import entry
-from ..errors import ScheduleError, suggest
-from ..integrations.spacy import dropout, logger
-from ..integrations.spacy.layout import DROPOUT, LOGGER, find_logger, has_dropout_callback
-from ..schedule import Schedule
+from .._core.files import PathLike
+from ..configs import RATE_SECTION
+from ..integrations.spacy.config_pipeline import component_problem, pretrained_encoders
+from ..integrations.spacy.config_schema import Objection, objections
+from ..integrations.spacy.layout import SIZE_SECTION, component_blocks
 from .findings import Problem
-from .runs import Run
+from .parts import Built, ComponentPart, Part
+from .runs import Run, rejected_limits
+from .traces import trace
+
+_RULE_FOR = {"rejected": "build", "unportable": "unportable", "unchecked": "coverage"}
+_TOO_HIGH_AT_ONCE = 5e-4  # for a pretrained transformer under Adam: ten times the usual peak
+_TOO_HIGH = 3e-3
+_FIRST_STEPS = 20_000
 
 
-def judge_place(
-    config: Mapping[str, Any], section: str, schedule: Schedule, run: Run
-) -> Iterator[Problem]:
-    if section.startswith("pretraining.optimizer."):
-        yield (
+def as_problem(objection: Objection) -> Problem:
+    return Problem(_RULE_FOR[objection.kind], objection.message)
+
+
+def judge_config(config: Mapping[str, Any]) -> Iterator[tuple[str, Problem]]:
+    """What spaCy would reject, each problem with its section."""
+    yield from (("training", Problem("build", message)) for message in rejected_limits(config))
+    yield from ((each.section, as_problem(each)) for each in objections(config))
+    for name, section, settings in component_blocks(config):
+        if message := component_problem(config, name, settings):
+            yield section, Problem("component", message)
+
+
+def judge_file(path: PathLike) -> Iterator[Problem]:
+    text = read_config(path, verbatim=True)
+    if text.startswith("\ufeff"):
+        cause = "it begins with a byte-order mark"
+    elif found := re.search("[\udc80-\udcff]", text):
+        cause = f"line {len(text[: found.end()].splitlines())} is not UTF-8"
+    else:
+        return
+    yield Problem(
+        "encoding",
+        f"spacy train cannot read this file: {cause}.",
+        "Save it as UTF-8, without a byte-order mark.",
+    )
+
+
+def judge_place(config: Mapping[str, Any], part: Part, built: Built, run: Run) -> Iterator[Problem]:
+    first = built.schedule.value
+    if part.section.startswith("pretraining.optimizer."):
+        yield Problem(
             "pretraining",
-            f"spacy pretrain never advances a schedule, so this stays at {schedule.value:.4g}. "
+            f"spacy pretrain never advances a schedule, so this stays at {first:.4g}.",
             "Write a plain number.",
         )
-    if section == "training.dropout":
-        yield (
-            "build",
-            f'spaCy takes only a number here. Put @callbacks = "{DROPOUT}" under '
-            "[training.before_update], and this block under [training.before_update.schedule].",
-        )
-    by_words = "batch_by_words" in str(
-        entry(config, "training.batcher.@batchers", "batch_by_words")
-    )
-    if section == "training.batcher.size" and by_words and schedule.value < 10:
-        yield (
+    batcher = str(entry(config, "training.batcher.@batchers", "batch_by_words"))
+    discards = entry(config, "training.batcher.discard_oversize") is True
+    counts_words = "batch_by_words" in batcher or "batch_by_padded" in batcher
+    small = part.section == SIZE_SECTION and counts_words and first < 10
+    if small and (discards or (part.is_schedule and "batch_by_words" in batcher)):
+        fate = "are discarded" if discards else "make a batch of their own"
+        yield Problem(
             "small-batches",
-            f"batch_by_words counts words, so at a size of {schedule.value:.4g} most "
-            "documents make a batch of their own. To count documents use batch_by_sequence.",
+            f"this batcher counts words, so at a size of {first:.4g} most documents {fate}.",
+            "Raise it to 100 or more, or count documents with spacy.batch_by_sequence.v1.",
         )
-    if hider := _hider(call_of(schedule)):
-        yield (
-            "plateau-hidden",
-            f"a plateau is inside {hider}, a plain generator, where no score can reach it. "
-            "Put the plateau outside, or join the parts with schedgen.chain.v1.",
-        )
-    if curve_of(schedule).trackers and section.startswith(("training.", "pretraining.")):
-        yield from _plateaus(config, section, schedule, run)
+    if encoders := encoders_of(config, part):
+        yield from _transformer_rate(encoders[0], built, run)
 
 
-def _hider(call: Call) -> str | None:
-    children = call.children()
-    if len(call.curve.trackers) < len({t for child in children for t in child.curve.trackers}):
-        return call.origin.name
-    return next(filter(None, map(_hider, children)), None)
+def encoders_of(config: Mapping[str, Any], part: Part) -> list[str]:
+    """The pretrained transformers that Adam trains at this rate."""
+    if part.role != "rate" or "Adam" not in str(entry(config, "training.optimizer.@optimizers")):
+        return []
+    encoders = pretrained_encoders(config)
+    if isinstance(part, ComponentPart):
+        return [name for name in encoders if name == part.name]
+    own = {name for name, _, _ in component_blocks(config)}
+    return [name for name in encoders if name not in own and part.section == RATE_SECTION]
 
 
-def _plateaus(
-    config: Mapping[str, Any], section: str, schedule: Schedule, run: Run
-) -> Iterator[Problem]:
-    found = find_logger(config)
-    if found is None or section.startswith("pretraining."):
-        yield (
-            "plateau-unfed",
-            "nothing reports a score to this plateau, so it never cuts. In spacy train, "
-            f'@loggers = "{LOGGER}" under [training.logger] does.',
-        )
+def _transformer_rate(name: str, built: Built, run: Run) -> Iterator[Problem]:
+    values = trace(built.schedule, min(run.updates or _FIRST_STEPS, built.thaw + _FIRST_STEPS))
+    rates = values.values[values.values > 0]
+    if len(rates) and rates[0] >= _TOO_HIGH_AT_ONCE:
+        how = f"starts at a rate of {rates[0]:.3g} with no warmup"
+    elif len(rates) and rates.max() >= _TOO_HIGH:
+        how = f"reaches a rate of {rates.max():.3g}"
+    else:
         return
-    on_score = found[1].get("metric", "score") == "score"
-    for tracker in curve_of(schedule).trackers:
-        if tracker.mode == "min" and on_score:
-            yield (
-                "plateau-mode",
-                'mode = "min" waits for the score to fall, so it cuts while the model improves. '
-                'Write mode = "max".',
-            )
-        misses = tracker.patience * tracker.average
-        wait = misses * run.eval_frequency
-        if 0 < run.patience <= wait:
-            # With a margin or another metric, the plateau can miss while spaCy sees a gain.
-            always = on_score and not (tracker.atol or tracker.rtol)
-            yield (
-                "plateau-late" if always else "early-stopping",
-                f"the first cut takes {misses} misses, or {wait:,} steps, but training.patience = "
-                f"{run.patience} {'always stops' if always else 'can stop'} the run by then. "
-                f"Raise that to {wait + 2 * run.eval_frequency} or more, or lower the plateau's.",
-            )
-
-
-def judge_hooks(config: Mapping[str, Any]) -> Iterator[tuple[str, Problem]]:
-    """The arguments of our logger and our dropout callback, each problem with its section."""
-    if found := find_logger(config):
-        section, block = found
-        problems = list(_misnamed(LOGGER, logger, block))
-        if not problems:
-            try:  # a nested logger is another package's, and is left unbuilt
-                logger(
-                    **{k: v for k, v in block.items() if k[0] != "@" and not isinstance(v, Mapping)}
-                )
-            except ScheduleError as error:
-                problems = [str(error.located(section=None))]
-        yield from ((section, ("build", problem)) for problem in problems)
-    if has_dropout_callback(config):
-        for problem in _misnamed(DROPOUT, dropout, entry(config, "training.before_update")):
-            yield "training.before_update", ("build", problem)
-
-
-def _misnamed(name: str, function: Callable[..., Any], block: Mapping[str, Any]) -> Iterator[str]:
-    parameters = inspect.signature(function).parameters
-    for key in block:
-        if not key.startswith("@") and key not in parameters:
-            yield f"{name} has no argument {key!r}.{suggest(key, parameters)}"
-    for key, parameter in parameters.items():
-        if parameter.default is parameter.empty and key not in block:
-            yield f"{name} needs the argument {key!r}."
+    yield Problem(
+        "transformer-rate",
+        f"the pretrained transformer in {name!r} {how}, which can destroy what it has learnt.",
+        "Warm up to a peak of about 0.00005.",
+    )

@@ -24,6 +24,7 @@ def summarize(series: Series, seen: Trace) -> dict[str, Any]:
         "unit": series.unit,
         "steps": seen.total,
         "coverage": seen.coverage,
+        "assumed": series.assumed,
         "first": float(seen.values[0]),
         "peak": float(seen.values[top]),
         "peak_step": int(seen.steps[top]),
@@ -36,12 +37,12 @@ def summarize(series: Series, seen: Trace) -> dict[str, Any]:
 @np.errstate(over="ignore")
 def _phases(series: Series, seen: Trace) -> list[dict[str, Any]]:
     curve = curve_of(series.schedule)
-    cuts = set(seen.steps.searchsorted(boundaries(curve, seen.covered - 1)).tolist())
+    edges = set(seen.steps.searchsorted(boundaries(curve, seen.covered - 1)).tolist())
     if curve.lazy:  # a plain generator tells nothing of its parts, so go by where it turns
         turns = np.flatnonzero(np.diff(np.sign(np.diff(seen.values)))) + 1
-        cuts |= set(turns[:_MOST_TURNS].tolist())
+        edges |= set(turns[:_MOST_TURNS].tolist())
     phases = []
-    for low, high in itertools.pairwise([0, *sorted(cuts), len(seen.values)]):
+    for low, high in itertools.pairwise([0, *sorted(edges), len(seen.values)]):
         values = seen.values[low:high]
         rises, falls = (np.diff(values) > 0).any(), (np.diff(values) < 0).any()
         phases.append(

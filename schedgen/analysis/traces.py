@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,6 +45,10 @@ class Trace:
                 "must be read one step at a time"
             )
         return None
+
+    def since(self, step: int) -> Trace:
+        first = int(self.steps.searchsorted(step))
+        return replace(self, steps=self.steps[first:], values=self.values[first:])
 
     def envelope(self, bins: int, log: bool = False) -> tuple[Array, Array]:
         """Few enough points to draw, among them each bin's extremes, so that no peak is lost."""
@@ -107,6 +111,23 @@ class Outlook:
     settles: int | None  # the step from which it holds its final value, if it arrives at one
     unbounded: bool
 
+    @property
+    def peak(self) -> float:
+        return float(self.trace.values.max())
+
+    @property
+    def peak_step(self) -> int:
+        return int(self.trace.steps[self.trace.values.argmax()])
+
+    @property
+    def final(self) -> float:
+        """Where it ends up. A rate that goes on below zero has ended at zero."""
+        return max(float(self.trace.values[-1]), 0.0)
+
+    @property
+    def decays(self) -> bool:
+        return bool(self.settles) and self.final < self.peak
+
 
 @np.errstate(over="ignore")
 def outlook(schedule: Schedule, total: int) -> Outlook:
@@ -117,9 +138,8 @@ def outlook(schedule: Schedule, total: int) -> Outlook:
     )
     if not len(ahead.values):
         return Outlook(ahead, None, False)
-    values = (
-        np.maximum(ahead.values, 0) if ahead.values[0] >= 0 else ahead.values
-    )  # a rate ends at 0
+    # A rate ends at 0.
+    values = np.maximum(ahead.values, 0) if ahead.values[0] >= 0 else ahead.values
     moving = np.flatnonzero(values != values[-1])
     settles: int | None = int(ahead.steps[moving[-1] + 1]) if len(moving) else 0
     if len(moving):
@@ -135,7 +155,7 @@ def _at_rest(schedule: Schedule, total: int) -> Trace | None:
     if not curve_of(schedule).lazy:
         return None
     seen = trace(schedule, total)
-    tail = seen.values[len(seen.values) // 2 :]
+    tail = np.maximum(seen.values[len(seen.values) // 2 :], 0)
     return seen if len(tail) and np.ptp(tail) == 0 < np.ptp(seen.values) else None
 
 
@@ -155,7 +175,7 @@ def _grows(schedule: Schedule, ahead: Trace) -> bool:
 
 
 def natural_steps(schedule: Schedule) -> int:
-    """How many steps to show of a schedule that no run puts a length to."""
+    """How many steps to show of a schedule whose run has no known length."""
     if schedule.length:
         return math.ceil(schedule.length) + 1  # with the step on which it reaches its end
     if settles := outlook(schedule, 0).settles:

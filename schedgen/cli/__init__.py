@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 
 import typer
 
-from . import checking, training, tuning, viewing
+from . import checking, training, tuning, viewing, writing
+from .failures import errors_as_lines
 from .options import guarded
 
 app = typer.Typer(
-    help="See, check, resume and tune hyperparameter schedules.",
+    help="Plot, check and tune hyperparameter schedules, and train spaCy with them.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -24,14 +26,19 @@ _OVERRIDES = {"ignore_unknown_options": True}
 app.command("list")(guarded(viewing.list_schedules))
 app.command("show", context_settings=_OVERRIDES)(guarded(viewing.show))
 app.command("plot", context_settings=_OVERRIDES)(guarded(viewing.plot))
-app.command("config")(guarded(viewing.config))
+app.command("config")(guarded(writing.config))
 app.command("check", context_settings=_OVERRIDES)(guarded(checking.check))
+app.command("train", context_settings=_OVERRIDES)(guarded(training.train))
+app.command("cooldown", context_settings=_OVERRIDES)(guarded(training.cooldown))
 app.command("resume")(guarded(training.resume))
 app.command("find-lr", context_settings=_OVERRIDES)(guarded(tuning.find_lr))
 app.command("tune", context_settings=_OVERRIDES)(guarded(tuning.tune))
 
 
 def main() -> None:
+    if sys.stdout is None:  # it is closed, so make writing to it fail and not vanish
+        sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that know only ASCII
-    app(prog_name="schedgen")
+    with errors_as_lines():
+        app(prog_name="schedgen")

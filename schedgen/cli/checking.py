@@ -1,4 +1,4 @@
-"""`check`."""
+"""The `check` command."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ import typer
 from .. import analysis
 from .._core import arguments
 from .._core.user_code import import_code
+from ..analysis.checks import TRAINERS
 from ..analysis.findings import RULES, Finding
 from ..errors import ScheduleError
-from .options import Code, Json, split_overrides
+from .options import Code, Count, Json, StepsPerEpoch, split_overrides
 from .terminal import complain, print_json, say
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
@@ -31,9 +32,17 @@ def check(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="RULE", help="A rule to leave out. May be repeated.")
     ] = None,
-    steps_per_epoch: Annotated[
-        int | None, typer.Option(min=1, help="Updates in an epoch, for a run that max_epochs ends.")
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="The run's updates, in place of the config's.")
     ] = None,
+    steps_per_epoch: StepsPerEpoch = None,
+    count: Count = False,
+    trainer: Annotated[
+        str,
+        typer.Option(
+            metavar="spacy|schedgen", help="Whether spacy train or schedgen train will run it."
+        ),
+    ] = "spacy",
     code: Code = None,
 ) -> None:
     """Find mistakes in a config's schedules, without building its model.
@@ -44,12 +53,19 @@ def check(
     rules = [
         arguments.choice("--ignore", r, RULES) for word in ignore or () for r in word.split(",")
     ]
+    arguments.choice("--trainer", trainer, TRAINERS)
     import_code(code)
     findings: list[Finding] = []
     for path in paths:
         try:
             found = analysis.check(
-                path, overrides=overrides, steps_per_epoch=steps_per_epoch, ignore=rules
+                path,
+                overrides=overrides,
+                steps=steps,
+                steps_per_epoch=steps_per_epoch,
+                count=count,
+                trainer=trainer,
+                ignore=rules,
             )
         except ScheduleError as error:
             complain(str(error))
@@ -68,7 +84,7 @@ def check(
 def _print(path: str, findings: list[Finding]) -> None:
     for each in findings:
         say(
-            f"{path} [{each.section}] ",
+            f"{path} [{each.section}] " if each.section else f"{path} ",
             (each.severity, _STYLES[each.severity]),
             f" {each.rule}: {each.message}",
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec
@@ -11,7 +10,8 @@ from typing import Annotated, Any, ParamSpec
 import typer
 
 from ..errors import ScheduleError
-from .terminal import complain
+from ..integrations.spacy.overrides import read_overrides
+from .failures import errors_as_lines
 
 P = ParamSpec("P")
 
@@ -28,42 +28,26 @@ Config = Annotated[
 ]
 Gpu = Annotated[int, typer.Option("--gpu-id", "-g", help="The GPU to use, or -1 for the CPU.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The config to write.")]
+StepsPerEpoch = Annotated[int | None, typer.Option(min=1, help="The updates in an epoch.")]
+Count = Annotated[
+    bool, typer.Option("--count", help="Count the epochs from the corpus. This loads spaCy.")
+]
 
 
 def guarded(command: Callable[P, None]) -> Callable[P, None]:
-    """A refusal is one line and exit status 2."""
+    """Make a command's errors one line and exit status 2."""
 
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
-        try:
+        with errors_as_lines():
             command(*args, **kwargs)
-        except ScheduleError as error:
-            complain(str(error))
-            raise typer.Exit(2) from None
 
     return run
 
 
 def split_overrides(words: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """The plain arguments, and spaCy's `--section.key value` overrides from among them."""
-    plain, overrides, rest = [], {}, words[::-1]
-    while rest:
-        word = rest.pop()
-        if not word.startswith("--"):
-            plain.append(word)
-            continue
-        key, equals, text = word[2:].partition("=")
-        if "." not in key:
-            raise ScheduleError(
-                f"no such option: --{key}. An override has a dot, as in --training.max_steps 5000."
-            )
-        if not equals:
-            text = rest.pop() if rest and not rest[-1].startswith("--") else "true"
-        try:
-            value = json.loads(text)
-        except (ValueError, RecursionError):
-            value = text
-        overrides[key.replace("-", "_")] = value
+    """The plain arguments, and spaCy's overrides from among them and from the environment."""
+    plain, overrides = read_overrides(words)
     if not plain:
         raise ScheduleError("got only overrides. Name a config too.")
     return plain, overrides

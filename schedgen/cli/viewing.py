@@ -1,11 +1,10 @@
-"""`list`, `show`, `plot` and `config`."""
+"""The `list`, `show` and `plot` commands."""
 
 from __future__ import annotations
 
 import csv
 import inspect
 import json
-import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,16 +13,14 @@ import typer
 
 from .. import analysis
 from .._core.calls import curve_of
-from .._core.config_text import format_block
 from .._core.user_code import import_code
 from ..analysis.sources import Series, read_series
 from ..analysis.summaries import summarize
 from ..analysis.traces import Trace
 from ..configs import RATE_SECTION
-from ..errors import ScheduleError, brief, printable
-from ..expressions import parse
+from ..errors import ScheduleError, printable
 from ..registration import get, names
-from .options import Code, Json, split_overrides
+from .options import Code, Count, Json, StepsPerEpoch, split_overrides
 from .terminal import console, print_curve, print_json, print_table, say
 
 Sources = Annotated[
@@ -91,6 +88,8 @@ def show(
     sources: Sources,
     section: Section = None,
     steps: Steps = None,
+    steps_per_epoch: StepsPerEpoch = None,
+    count: Count = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print every value as CSV.")] = False,
     as_json: Json = False,
     code: Code = None,
@@ -100,7 +99,14 @@ def show(
         raise ScheduleError("got both --csv and --json. Choose one.")
     plain, overrides = split_overrides(sources)
     import_code(code)
-    series = [each for source in plain for each in read_series(source, section, overrides)]
+    series = read_series(
+        plain,
+        section=section,
+        overrides=overrides,
+        steps=steps,
+        steps_per_epoch=steps_per_epoch,
+        count=count,
+    )
     traced = ((each, each.trace(steps)) for each in series)
     if as_json:
         print_json([summarize(*pair) for pair in traced])
@@ -123,6 +129,8 @@ def _print_csv(traced: list[tuple[Series, Trace]]) -> None:
     for each, seen in traced:
         if seen.coverage:
             say(f"{each.source} {each.section}: this {seen.coverage}.", stderr=True)
+        if each.assumed:
+            say(f"{each.source} {each.section}: {each.assumed}", stderr=True)
         labels = cell(each.source), cell(each.section)
         kind = int if curve_of(each.schedule).integral else float
         rows = zip(map(int, seen.steps), map(kind, seen.values), strict=True)
@@ -156,9 +164,11 @@ def _print_series(each: Series, seen: Trace) -> None:
     if unit == "draw":
         say("The batcher draws at its own pace, so the run may not get this far.")
     if curve_of(each.schedule).trackers:
-        say("Plateau cuts depend on the run, and are not drawn.")
+        say("A plateau's reductions depend on the scores, and are not drawn.")
     if seen.coverage:
         say(f"This {seen.coverage}.")
+    if each.assumed:
+        say(each.assumed)
 
 
 def plot(
@@ -166,28 +176,25 @@ def plot(
     output: Annotated[Path, typer.Option("--output", "-o", help="A .png, .svg or .pdf file.")],
     section: Section = None,
     steps: Steps = None,
+    steps_per_epoch: StepsPerEpoch = None,
+    count: Count = False,
     log: Annotated[bool, typer.Option("--log", help="Use a log scale for the values.")] = False,
     code: Code = None,
 ) -> None:
-    """Save a picture: the sources overlaid, with a panel for each hyperparameter."""
+    """Save a plot: the sources overlaid, with a panel for each hyperparameter."""
     plain, overrides = split_overrides(sources)
     import_code(code)
-    analysis.plot(*plain, output=output, steps=steps, section=section, log=log, overrides=overrides)
+    figure = analysis.plot(
+        *plain,
+        output=output,
+        steps=steps,
+        section=section,
+        log=log,
+        overrides=overrides,
+        steps_per_epoch=steps_per_epoch,
+        count=count,
+    )
+    for title in figure.texts:  # what was assumed
+        for line in title.get_text().splitlines():
+            say(line)
     say(f"Wrote {output}.")
-
-
-def config(
-    expression: Annotated[
-        str, typer.Argument(help='Such as "warmup(cosine(1e-3, 0, 1000), 100)".')
-    ],
-    section: Annotated[str, typer.Option(help="The block's section.")] = RATE_SECTION,
-    code: Code = None,
-) -> None:
-    """Print the config block for an expression."""
-    if not section.isprintable() or not re.fullmatch(r"[^\[\]\s.]+(\.[^\[\]\s.]+)*", section):
-        raise ScheduleError(
-            f"--section {brief(section)} cannot head a block. Write dotted names with no spaces "
-            f"or brackets, such as {RATE_SECTION}."
-        )
-    import_code(code)
-    print(format_block(section, parse(expression).to_config()))

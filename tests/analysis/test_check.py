@@ -1,7 +1,9 @@
 """Each rule, with a config that breaks it and a near one that does not."""
 
 import copy
+import importlib.metadata
 import itertools
+import re
 
 import pytest
 from support import CONFIGS, ROOT, SHARED, needs_shared
@@ -14,6 +16,18 @@ from schedgen.analysis.findings import RULES
 RATE, SIZE = "training.optimizer.learn_rate", "training.batcher.size"
 FED = {"training.logger": {"@loggers": "schedgen.Logger.v1"}}
 PLATEAU = "plateau(1e-3, mode='max', patience={})"
+CALLBACK = "training.before_update"
+THINC = dict(initial_rate=1e-3, warmup_steps=100, total_steps=1000)
+THINC["@schedules"] = "warmup_linear.v1"
+BY_EPOCHS = {"max_steps": 0, "max_epochs": 10}
+TRANSFORMER = {
+    "nlp.pipeline": ["transformer", "tagger"],
+    "components.transformer.factory": "transformer",
+    "components.tagger.factory": "tagger",
+}
+# The rule for what only the older stack, or only the newer one, trains with.
+OLD = importlib.metadata.version("confection").startswith("0.")
+OLDER_ONLY, NEWER_ONLY = ("unportable", "build") if OLD else ("build", "unportable")
 
 
 @sg.register("tests.failing.v1")
@@ -32,18 +46,20 @@ def config(rate="warmup_linear(1e-3, 100, 1000)", changes=(), **training):
     return built
 
 
-def dropout(schedule):
-    return {
-        "training.before_update.@callbacks": "schedgen.dropout.v1",
-        "training.before_update.schedule": schedule,
-    }
+def dropout(schedule, section=CALLBACK):
+    return {f"{section}.@callbacks": "schedgen.dropout.v1", f"{section}.schedule": schedule}
+
+
+def own(component, **settings):
+    values = {f"{CALLBACK}.components.{component}.{key}": v for key, v in settings.items()}
+    return {f"{CALLBACK}.@callbacks": "schedgen.components.v1", **values}
 
 
 CASES = [
     (config({"@schedules": "schedgen.cosin.v1"}), "build", "Did you mean 'schedgen.cosine.v1'"),
     (config({"@schedules": "schedgen.constant.v1", "value": "0,1"}), "build", "has a comma"),
     (config({"@schedules": "decaying.v1", "base_rate": 1.0}), "build", "decay"),
-    (config(".001"), "build", "arrives as text"),
+    (config(".001"), OLDER_ONLY, "arrives as text"),
     (config(max_steps="1000 # all"), "build", "max_steps='1000 # all'"),
     (config(changes={"training.dropout": "linear(0.2, 0.1, 9)"}), "build", "schedgen.dropout.v1"),
     (config(changes=FED | {"training.logger.metrics": "x"}), "build", "Did you mean 'metric'"),
@@ -81,7 +97,7 @@ CASES = [
         "plateau-hidden",
         "constant_then.v1",
     ),
-    (config("warmup_linear.v1(1e-3, 10, 500)"), "zero-rate", "from step 500, for 500 of 1,001"),
+    (config("warmup_linear.v1(1e-3, 10, 500)"), "zero-rate", "from step 500, for 501 of 1,001"),
     (config("one_cycle(1e-3, 500)"), "zero-rate", "all but zero"),
     (config("exponential(1e-3, 0.5)"), "zero-rate", "all but zero"),
     (config(max_steps=0), "zero-rate unknown-length", "nothing ends this run"),
@@ -106,6 +122,41 @@ CASES = [
     ),
     (config("constant_then.v1(1e-4, 400, constant.v1(1e-3))"), "jump", "at step 400"),
     (config(changes={SIZE: "compounding.v1(1, 50, 1.001)"}), "small-batches", "counts words"),
+    (config(changes={"training.max-steps": 5}), NEWER_ONLY, "Did you mean 'max_steps'"),
+    (config(changes={"training.optimizer.@optimizers": "lab.Lion.v2"}), "coverage", "--code"),
+    (config(dropout=0), "build", "0.0"),
+    (config(changes={SIZE: [4, 8]}), "build", "from_values"),
+    (config({"@schedule": "decaying.v1"}), "build", "Write @schedules"),
+    (config(changes={"training.optimizer.learning_rate": 0.1}), "build", "mean 'learn_rate'"),
+    (config({**THINC, "initial_rate": ".001"}), OLDER_ONLY, "arrives as text"),
+    (config("cosine(1e-3, 1e-5, 10)", **BY_EPOCHS), "short-decay unknown-length", "10 epochs"),
+    (config("cosine(1e-3, 0, 10)", **BY_EPOCHS), "zero-rate unknown-length", "from step 10,"),
+    (config({**THINC, "total_steps": 10}, **BY_EPOCHS), "zero-rate unknown-length", "step 100,"),
+    (config({**THINC, "total_steps": 0}, **BY_EPOCHS), "zero-rate unknown-length", "step 100,"),
+    (config(THINC, max_steps=0, patience=1600), "zero-rate unknown-length", "patience = 1600"),
+    (config("wsd(1e-3, 10, 100, 1000)", patience=800), "early-stopping", "890 steps at the peak"),
+    (config(1e-3, TRANSFORMER), "transformer-rate", "0.001 with no warmup"),
+    (config("warmup_linear(5e-3, 100, 1000)", TRANSFORMER), "transformer-rate", "0.005"),
+    (config(changes=TRANSFORMER | own("trf", scale=0.1)), "component", "'trf' is not in the"),
+    (config(changes=TRANSFORMER | own("tagger", layer_decay=0.8)), "component", "is not one"),
+    (config(changes=own("tagger", scale=2), frozen_components=["tagger"]), "component", "frozen"),
+    (config(changes=own("tagger", scael=2)), "build", "Did you mean 'scale'"),
+    (config(changes=own("tagger", scale=-1)), "negative-rate", "at step 1"),
+    (config(changes=own("tagger", dropout=[0.5, 1])), "out-of-range", "at step 1"),
+    (config(changes=own("tagger", frozen_steps=2000)), "unreached-phase", "step 2,000"),
+    (config("cosine(1e-3, 0, 500)", own("tagger", scale=2)), "zero-rate", "from step 500"),
+    (
+        config(1e-3, own("tagger", frozen_steps=200, scale="linear(1, 0, 300)")),
+        "zero-rate",
+        "step 500,",
+    ),
+    (config(1e-5, TRANSFORMER | own("transformer", scale=100)), "transformer-rate", "0.001"),
+    (config(changes=own("tagger", scale=PLATEAU.format(1))), "plateau-unfed", "schedgen train"),
+    (
+        config(changes=own("tagger", L2=0.1) | dropout([0.5, 1], f"{CALLBACK}.before_update")),
+        "out-of-range",
+        "at step 1",
+    ),
     (config("cosine(1e-3, 0, 10**10)", max_steps=10**11), "coverage zero-rate", "(90%)"),
     (
         config("warmup_linear.v1(1e-3, 9, 20000)", max_steps=10**11),
@@ -126,7 +177,10 @@ def test_a_fault_is_found_with_its_numbers(config, rules, words):
 
 
 def test_every_rule_is_tried_here_and_documented():
-    assert {rule for case in CASES for rule in case[1].split()} == set(RULES) - {"unreadable"}
+    assert {rule for case in CASES for rule in case[1].split()} == set(RULES) - {
+        "unreadable",
+        "encoding",
+    }
     page = (ROOT / "docs" / "command.md").read_text()
     assert all(f"| `{rule}` | {severity} |" in page for rule, severity in RULES.items())
 
@@ -146,6 +200,12 @@ def test_every_rule_is_tried_here_and_documented():
         config("step_decay(1e-3, [300, 1000])"),
         config("wsd(1e-3, 10, 20, 1000, shape='sqrt')"),
         config("exponential(1e-4, 1.01, end=1e-3)"),
+        config(patience=600),
+        config(changes=own("tagger", frozen_steps="60%")),
+        config(1e-3, own("tagger", frozen_steps=600, learn_rate="warmup_linear(1e-3, 40, 400)")),
+        config(1e-2, TRANSFORMER | own("transformer", scale=0.02, layer_decay=0.8)),
+        config(1e-3, TRANSFORMER, frozen_components=["transformer"]),
+        config("warmup_linear(1e-3, 100, 1000)", TRANSFORMER),
         config(PLATEAU.format(7), FED, patience=1600),
         config(
             PLATEAU.format(1),
@@ -180,6 +240,77 @@ def test_a_config_for_a_loop_of_ones_own_is_not_held_to_spacys_rules():
     assert [finding.rule for finding in check(own)] == ["unknown-length"]
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"training": {"patience": 3}},
+        {"training": {"patience": 3, "max_epochs": 10}},
+        {"training": {"n_iter": 10, "dropout": 0, "logger": {"every": 5}}},
+    ],
+)
+def test_spacys_defaults_are_not_applied_to_such_a_config(others):
+    own = {"optimizer": {"learn_rate": sg.cosine(1e-3, 0, 1000).to_config()}, **others}
+    (finding,) = check(own)
+    assert finding.rule == "unknown-length" and "--count" not in finding.message
+    assert check(own, steps=1000) == []
+
+
+def test_a_base_config_may_refer_to_a_default(tmp_path):
+    (tmp_path / "base.cfg").write_text(
+        '[nlp]\nlang = "en"\n[training]\nseed = ${system.seed}\n[training.optimizer]\n'
+        f'[{RATE}]\n@schedules = "schedgen.cosine.v1"\nstart = 1\nend = 0\n'
+        "steps = ${training.max_steps}"
+    )
+    assert check(tmp_path / "base.cfg") == []
+    (finding,) = check(tmp_path / "base.cfg", steps=100)
+    assert "goes on to step 20,000" in finding.message
+
+
+def test_schedgen_train_feeds_a_plateau_without_the_logger():
+    (finding,) = check(config(PLATEAU.format(2)))
+    assert "schedgen.Logger.v1" in finding.message and "--trainer schedgen" in finding.message
+    assert check(config(PLATEAU.format(2)), trainer="schedgen") == []
+    late = check(config(PLATEAU.format(8), patience=1600), trainer="schedgen")
+    assert [finding.rule for finding in late] == ["plateau-late"]
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda inner: sg.get("constant_then.v1")(1e-3, 5, inner),
+        lambda inner: sg.as_schedule(value for value in inner),
+        lambda inner: sg.as_schedule(map(abs, inner.generator())),
+        lambda inner: sg.warmup(itertools.chain([1e-3] * 5, inner), 10),
+    ],
+)
+def test_a_plateau_inside_a_plain_generator_in_python(hide):
+    hidden = hide(sg.plateau(1e-3, mode="max", patience=2))
+    assert [finding.rule for finding in check(hidden, steps=100)] == ["plateau-hidden"]
+    assert check(hide(sg.cosine(1e-3, 0, 100)), steps=100) == []
+
+
+def test_the_words_are_true():
+    (zero,) = check(sg.warmup_linear(1e-3, 10, 100), steps=1000)
+    assert "900 of 1,000" in zero.message and "at step 999" in zero.message
+    for finding in [zero, *check(sg.cosine(1, 0, 9)), *check(sg.cosine(1, 0, 99), steps=9)]:
+        assert not re.search(r"max_steps|training|100%|patience", finding.message)
+    *_, note = check(config("slanted_triangular.v1(1e-3, 800)", **BY_EPOCHS))
+    assert "reaches 0 at step 823" in note.message
+
+
+def test_a_length_that_is_assumed_is_said_and_decides_nothing():
+    rate = {"@schedules": "schedgen.warmup_cosine.v1", "peak": 0.005, "total_steps": "100%"}
+    for warmup in ("1 epoch", 6000):  # 6,000 steps would be long, were an epoch 1,000
+        (note,) = check(config({**rate, "warmup_steps": warmup}, **BY_EPOCHS))
+        assert (note.severity, "assumed to be 1,000 steps" in note.message) == ("note", True)
+    slow = config({**rate, "warmup_steps": "6 epochs"}, **BY_EPOCHS)
+    assert [finding.rule for finding in check(slow)] == ["long-warmup", "unknown-length"]
+    (finding,) = check(slow, steps_per_epoch=50)
+    assert "300 of the run's 500 steps" in finding.message
+    (error,) = check(config({**rate, "warmup_steps": 5}, max_steps=0, patience=1600))
+    assert error.rule == "build" and "Only patience ends it" in error.message
+
+
 def test_a_block_that_is_referred_to_is_judged_once_where_it_is_used():
     shared = config("linear(1e-3, -1e-3, 1000)")
     shared["schedules"] = {"lr": shared["training"]["optimizer"]["learn_rate"]}
@@ -195,7 +326,7 @@ def test_our_configs_are_clean(path):
 @pytest.mark.parametrize(
     ("name", "warnings"),
     [
-        ("explosion__projects", {"zero-rate": "180,000 of 200,001 steps (90%)"}),
+        ("explosion__projects", {"zero-rate": "180,001 of 200,001 steps (90%)"}),
         (
             "explosion__spacy-curated-transformers",
             {"unfinished-decay": "1.013e-05 (20% of its peak)"},
@@ -214,3 +345,11 @@ def test_real_configs(name, warnings):
     }
     assert set(found) == set(warnings)
     assert all(words in found[rule] for rule, words in warnings.items())
+
+
+@needs_shared("spacy-configs")
+def test_early_stopping_is_noted_only_where_it_is_likely():
+    paths = set((SHARED / "spacy-configs").glob("*.cfg"))
+    paths -= {SHARED / "spacy-configs" / "explosion__spacy-transformers.cfg"}  # it does not parse
+    others = set(RULES) - {"early-stopping"}
+    assert [path.stem for path in paths if check(path, ignore=others)] == ["explosion__projects"]

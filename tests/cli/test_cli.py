@@ -1,3 +1,4 @@
+import configparser
 import csv
 import io
 import json
@@ -5,15 +6,15 @@ import os
 import re
 
 import pytest
-from confection import Config
-from support import ROOT, SHARED, needs_shared, python, take
+from confection import Config, ConfigValidationError
+from support import CONFIGS, ROOT, SHARED, needs_shared, python, take
 from typer.testing import CliRunner
 
 import schedgen as sg
 from schedgen.cli import app
 
 TRANSFORMER = ROOT / "configs" / "transformer.cfg"
-FAULTY = TRANSFORMER.read_text().replace("${training.max_steps}", "5000")
+FAULTY = re.sub("total_steps = .*", "total_steps = 5000", TRANSFORMER.read_text())
 BLOCK = '@schedules = "schedgen.linear.v1"\nstart = 1\nend = -1\nsteps = 4\n'
 
 
@@ -131,9 +132,15 @@ def test_check_exit_statuses_and_json(tmp_path):
 )
 def test_a_file_as_editors_save_it_gives_the_same_findings(tmp_path, content):
     (tmp_path / "a.cfg").write_text(FAULTY)
-    expected = run("check", "a.cfg", "--json").stdout
+    expected = json.loads(run("check", "a.cfg", "--json").stdout)
     (tmp_path / "a.cfg").write_bytes(content)
-    assert run("check", "a.cfg", "--json").stdout == expected and "zero-rate" in expected
+    *notes, last = json.loads(run("check", "a.cfg", "--json").stdout)
+    assert [last] == expected and last["rule"] == "zero-rate"
+    try:
+        Config().from_disk("a.cfg")  # as spacy train does
+        assert not notes
+    except (UnicodeError, ConfigValidationError, configparser.Error):
+        assert [(note["rule"], note["severity"]) for note in notes] == [("encoding", "note")]
 
 
 @pytest.mark.parametrize(
@@ -189,7 +196,7 @@ def test_a_real_config_that_does_not_parse():
         (["find-lr", TRANSFORMER], "not a whole spaCy config"),
     ],
 )
-def test_a_refusal_is_one_line(args, cause):
+def test_an_error_is_one_line(args, cause):
     result = run(*args)
     assert result.exit_code == 2
     assert cause in result.stderr and result.stderr.count("\n") == 1
@@ -214,12 +221,13 @@ def test_names_come_out_as_text(tmp_path, name):
     assert cell == ("'" if name[0] == "=" else "") + text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "args",
     [
         ["--help"],
         ["show", "a.cfg"],
-        ["check", "a.cfg", TRANSFORMER, ROOT / "configs" / "plateau.cfg"],
+        ["check", "a.cfg", TRANSFORMER, *CONFIGS, "--training.max_epochs", 100000],
     ],
     ids=lambda a: a[0],
 )

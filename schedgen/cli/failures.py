@@ -1,0 +1,44 @@
+"""How a command fails: one line on standard error, and exit status 2."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+from ..errors import ScheduleError
+from .terminal import complain
+
+
+@contextlib.contextmanager
+def errors_as_lines() -> Iterator[None]:
+    """Report bad input and the system's errors, among them output that cannot be written."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        _drop_unwritten()
+        raise SystemExit(1) from None
+    except (ScheduleError, OSError) as error:
+        with contextlib.suppress(OSError):
+            complain(_describe(error))
+        _drop_unwritten()
+        raise SystemExit(2) from None
+
+
+def _describe(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    return f"{error.filename or 'reading or writing failed'}: {error.strerror}."
+
+
+def _drop_unwritten() -> None:
+    """Python would try the output again on exit, and print a traceback."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
