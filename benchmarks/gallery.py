@@ -1,4 +1,4 @@
-"""Draw docs/gallery.md and its pictures from the code.
+"""Draw docs/gallery.md and its plots from the code.
 
     python benchmarks/gallery.py
 
@@ -85,7 +85,7 @@ def page():
     lines = [
         "# Gallery",
         "",
-        "`python benchmarks/gallery.py` writes this page and its pictures from the code. "
+        "`python benchmarks/gallery.py` writes this page and its plots from the code. "
         "[The reference](reference.md) has the conventions and the easings behind `shape`.",
         "",
         *(
@@ -105,7 +105,7 @@ def page():
                 "training.batcher.size" if name == "rounded" else "training.optimizer.learn_rate"
             )
             lines += ["", f"### {name}", "", f"`{name}{inspect.Signature(bare)}`", ""]
-            lines += [inspect.getdoc(function).partition("\n\n>>>")[0], ""]
+            lines += [inspect.getdoc(function).partition("\n\nArgs:")[0], ""]
             if name == "plateau":
                 lines += ["Here a score comes every 100 steps, and stops rising at step 300.", ""]
             lines += [f"![{name}](images/{name}.png)", "", "```python", expression, "```", ""]

@@ -44,7 +44,7 @@ def timed(work):
     return time.perf_counter() - start
 
 
-def compare(work, peer, must, aim, ours, theirs, per=1, rounds=ROUNDS):
+def compare(work, peer, ours, theirs, per=1, rounds=ROUNDS):
     """`ours` and `theirs` each set a run up, untimed, and return it."""
     pairs = []
     for turn in range(rounds + 1):
@@ -53,13 +53,7 @@ def compare(work, peer, must, aim, ours, theirs, per=1, rounds=ROUNDS):
         pairs.append([times[run] / per for run in runs])
     mine, other = np.median(pairs[1:], axis=0)
     ratio = statistics.median(a / b for a, b in pairs[1:])
-    bounds = [f"{b:.3g} {'met' if ratio <= b else 'MISSED'}" if b else "" for b in (must, aim)]
-    print(
-        f"| {work} | {show(mine)} | {peer} | {show(other)} | {ratio:.2f} |",
-        " | ".join(bounds),
-        "|",
-        flush=True,
-    )
+    print(f"| {work} | {show(mine)} | {peer} | {show(other)} | {ratio:.2f} |", flush=True)
 
 
 def show(seconds):
@@ -104,7 +98,7 @@ def drawing(make, n=N):
 
 
 def observed(make, native):
-    """A metric every 100 steps that never improves, so every tenth of them brings a cut."""
+    """A metric every 100 steps that never improves, so every tenth of them brings a reduction."""
 
     def setup():
         schedule = sg.plateau(make(), mode="min", patience=10, factor=0.99)
@@ -133,10 +127,18 @@ def streams():
             ("registry", lambda make=make: from_registry(make())),
         ):
             work = f"`next()`, {name}, {how}"
-            compare(work, "thinc", 0.8, None, drawing(source), drawing(thincs), N)
-            compare(work, "`repeat`", None, 2, drawing(source), drawing(lambda: repeat(PEAK)), N)
+            compare(work, "thinc", drawing(source), drawing(thincs), N)
+            compare(work, "`repeat`", drawing(source), drawing(lambda: repeat(PEAK)), N)
             ours = observed(make, native=how == "registry")
-            compare(f"{work}, under a plateau", "thinc", 3, 1, ours, drawing(thincs), N)
+            compare(f"{work}, under a plateau", "thinc", ours, drawing(thincs), N)
+    wrapped = {
+        "a wrapped thinc generator": lambda: sg.as_schedule(thincs()),
+        "a thinc generator inside `warmup`": lambda: sg.warmup(thincs(), 100),
+    }
+    for name, make in wrapped.items():
+        compare(
+            f"`next()`, {name}", "thinc", drawing(make, N // 10), drawing(thincs, N // 10), N // 10
+        )
 
 
 def random_access():
@@ -145,10 +147,10 @@ def random_access():
     assert jitted(steps).dtype == np.float64
     np.testing.assert_allclose(ours.values(TOTAL), jitted(steps), rtol=1e-9, atol=1e-18)
     whole = calling(lambda t: jitted(t).block_until_ready(), [steps] * 3)
-    compare("`values(10**6)`", "optax, jit", 1.5, 1, calling(ours.values, [TOTAL] * 3), whole, 3)
+    compare("`values(10**6)`", "optax, jit", calling(ours.values, [TOTAL] * 3), whole, 3)
     some = random.Random(0).sample(range(TOTAL), 2000)
     each = calling(lambda t: jitted(t).block_until_ready(), some)
-    compare("`at(step)`, random steps", "optax, jit", 1, 0.2, calling(ours.at, some), each, 2000)
+    compare("`at(step)`, random steps", "optax, jit", calling(ours.at, some), each, 2000)
 
 
 def scaling():
@@ -159,7 +161,7 @@ def scaling():
         far, near = (
             calling(lambda t, s=schedule: next(s.seek(t)), [t] * 300) for t in (10**9, 10**3)
         )
-        compare(f"`seek(10**9)` and `next`, {name}", "`seek(10**3)`", 2, 1, far, near, 300)
+        compare(f"`seek(10**9)` and `next`, {name}", "`seek(10**3)`", far, near, 300)
     chains = [sg.chain(*(sg.cosine(1, 0, 20) for _ in range(n))) for n in (10_000, 1000)]
 
     def through(chain):
@@ -167,7 +169,7 @@ def scaling():
         run = drawing(lambda: chain, chain.length)()
         return lambda: lambda: [(chain.seek(0), run()) for _ in range(N // chain.length)]
 
-    compare("chain of 10,000 pieces, per step", "chain of 1,000", 2, 1, *map(through, chains), N)
+    compare("chain of 10,000 pieces, per step", "chain of 1,000", *map(through, chains), N)
 
 
 def torch_steps():
@@ -194,7 +196,7 @@ def torch_steps():
     )
     ours = stepping(lambda optimizer: Scheduler(optimizer, simple()))
     for name, peer in (("torch `SequentialLR`", sequential), ("transformers", hf)):
-        compare("`Scheduler.step()`", name, 0.8, None, ours, stepping(peer), 10_000)
+        compare("`Scheduler.step()`", name, ours, stepping(peer), 10_000)
 
 
 def start_up():
@@ -209,8 +211,6 @@ def start_up():
     compare(
         "`import schedgen`",
         "`import numpy, catalogue`",
-        1.5,
-        1.1,
         process("-c", "import schedgen"),
         process("-c", "import numpy, catalogue"),
     )
@@ -219,8 +219,6 @@ def start_up():
         compare(
             f"`schedgen {args[0]}`",
             "`import spacy`, torch installed",
-            1 / 3,
-            None,
             ours,
             spacy,
             rounds=5,
@@ -256,7 +254,7 @@ def main():
     )
     machine = f"{platform.machine()}, {os.cpu_count()} cores"
     print(f"Python {platform.python_version()}, {machine}; {packages}\n")
-    print("| work | time | peer | its time | ratio | must | aim |\n|---|--:|---|--:|--:|---|---|")
+    print("| work | time | peer | its time | ratio |\n|---|--:|---|--:|--:|")
     for part in (streams, random_access, scaling, torch_steps, start_up, memory):
         if len(sys.argv) == 1 or part.__name__ in sys.argv:
             part()

@@ -56,6 +56,9 @@ def add(*schedules: ScheduleLike) -> Curve:
 
         value(t) = schedules[0](t) + schedules[1](t) + ...
 
+    Args:
+        *schedules: Schedules, numbers, lists or iterators.
+
     >>> add([1, 2], 0.5).values(3).tolist()
     [1.5, 2.5, 2.5]
     """
@@ -67,6 +70,9 @@ def multiply(*schedules: ScheduleLike) -> Curve:
     """Multiply schedules: the `*` operator, for configs.
 
         value(t) = schedules[0](t) * schedules[1](t) * ...
+
+    Args:
+        *schedules: Schedules, numbers, lists or iterators.
 
     >>> multiply([1, 2], 0.5).values(3).tolist()
     [0.5, 1.0, 1.0]
@@ -81,6 +87,11 @@ def clip(
     """Keep the schedule between two bounds, which may be schedules themselves.
 
         value(t) = min(max(schedule(t), low(t)), high(t))
+
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        low: The lower bound.
+        high: The upper bound.
 
     >>> clip([0, 2, 4], low=1, high=3).values(3).tolist()
     [1.0, 2.0, 3.0]
@@ -102,6 +113,10 @@ def rounded(schedule: ScheduleLike, multiple: int = 1) -> Curve:
     """Give ints, for batch sizes: the nearest multiple, ties up, and at least one multiple.
 
         value(t) = multiple * max(floor(schedule(t) / multiple + 0.5), 1)
+
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        multiple: The values are multiples of this.
 
     >>> rounded([1, 12, 19.9], multiple=8).values(3).tolist()
     [8, 16, 16]

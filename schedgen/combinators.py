@@ -134,8 +134,12 @@ def warmup(
 
         value(t) = shape(start, schedule(0), t / steps), then schedule(t - steps)
 
-    With `overlap` the schedule's clock runs from the outset, and the easing aims at its current
-    value. `steps = 0` is no warmup.
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        steps: The warmup's length. 0 is no warmup.
+        start: The value at step 0.
+        shape: "linear", "cosine", "geometric", "sqrt", "constant" or a function on [0, 1).
+        overlap: Whether the schedule runs during the warmup, which then aims at its current value.
 
     >>> warmup([1.0, 0.5], 2).values(5).tolist()
     [0.0, 0.5, 1.0, 0.5, 0.5]
@@ -179,6 +183,13 @@ def cooldown(
 
     Put it outermost, so that `total_steps` counts the whole run.
 
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        steps: The cooldown's length. A percentage is of `total_steps`.
+        total_steps: The step at which it reaches `end`. "100%" is the end of the run.
+        end: The final value, which then holds.
+        shape: "linear", "cosine", "geometric", "sqrt", "constant" or a function on [0, 1).
+
     >>> cooldown(1.0, "50%", total_steps=4).values(6).tolist()
     [1.0, 1.0, 1.0, 0.5, 0.0, 0.0]
     """
@@ -210,8 +221,10 @@ def chain(
 
         value(t) = schedules[i](t - the step at which i begins)
 
-    `milestones` are the steps at which the next begins; `durations` say how long each but the
-    last runs. With neither, each runs for its own length.
+    Args:
+        *schedules: Schedules, numbers, lists or iterators.
+        milestones: The steps at which the second, the third and so on begin.
+        durations: How long each but the last runs. With neither, each runs for its own length.
 
     >>> chain(0.5, 0.3, milestones=[3]).values(5).tolist()
     [0.5, 0.5, 0.5, 0.3, 0.3]
@@ -270,6 +283,10 @@ def skip(schedule: ScheduleLike, steps: Steps) -> Curve:
 
         value(t) = schedule(t + steps)
 
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        steps: How many steps to leave out.
+
     >>> skip([1, 2, 3], 1).values(3).tolist()
     [2.0, 3.0, 3.0]
     """
@@ -278,9 +295,14 @@ def skip(schedule: ScheduleLike, steps: Steps) -> Curve:
 
 @builtin("schedgen.stretch.v1")
 def stretch(schedule: ScheduleLike, factor: float, *, staircase: bool = False) -> Curve:
-    """Run the schedule `factor` times slower. With `staircase`, one value lasts an epoch.
+    """Run the schedule `factor` times slower.
 
         value(t) = schedule(t / factor)    (floored if staircase)
+
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        factor: How many steps each of the schedule's own takes.
+        staircase: Whether each value holds for that long, as for an epoch.
 
     >>> stretch([1, 2], 2).values(5).tolist()
     [1.0, 1.0, 2.0, 2.0, 2.0]
@@ -293,9 +315,13 @@ def stretch(schedule: ScheduleLike, factor: float, *, staircase: bool = False) -
 
 @builtin("schedgen.resumed.v1")
 def resumed(schedule: ScheduleLike, state: Mapping[str, Any]) -> Schedule:
-    """Begin where a saved state stood, with its plateau cuts. `schedgen resume` writes this.
+    """Begin where a saved state stood, plateaus included. `schedgen resume` writes this.
 
         value(t) = schedule(t + state["step"])
+
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        state: What the schedule's `state_dict` returned.
 
     >>> resumed([1, 2, 3], {"version": 1, "step": 1, "plateaus": []}).values(3).tolist()
     [2.0, 3.0, 3.0]

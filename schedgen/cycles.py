@@ -112,6 +112,14 @@ def cycle(
     After `count` cycles, or once one would be shorter than a step, it holds where the last one
     was heading.
 
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        period: The first cycle's length.
+        growth: Each cycle's length over that of the one before.
+        decay: Each cycle's height above `base` over that of the one before.
+        base: The value that `decay` shrinks towards.
+        count: The number of cycles. By default they never end.
+
     >>> cycle([1.0, 0.5], decay=0.5, count=2).values(6).tolist()
     [1.0, 0.5, 0.5, 0.25, 0.25, 0.25]
     """

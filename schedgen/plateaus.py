@@ -47,11 +47,20 @@ def plateau(
 ) -> Curve:
     """Scale the schedule by `factor` each time `patience` observations in a row fail to improve.
 
-        value(t) = max(schedule(t) * factor ** cuts, floor), or schedule(t) if that is lower
+        value(t) = max(schedule(t) * factor ** reductions, floor), or schedule(t) if lower
 
-    To improve is to beat the best by more than atol + rtol * |best|, downwards for `mode="min"`
-    and upwards for "max". After a cut, `cooldown` observations only update the best. The mean of
-    each `average` metrics is one observation. PyTorch's patience n is n + 1 here.
+    To improve is to beat the best by more than atol + rtol * |best|.
+
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        mode: "min" if a lower metric is better, "max" if a higher one is.
+        patience: How many observations in a row must fail. PyTorch's n is n + 1 here.
+        factor: What the value is multiplied by at each reduction.
+        atol: The absolute margin for an improvement.
+        rtol: The relative margin for an improvement.
+        cooldown: Observations after a reduction that only update the best.
+        floor: Reductions go no lower than this.
+        average: How many metrics are averaged into one observation.
 
     >>> rate = plateau(1.0, mode="max", patience=2, factor=0.5)
     >>> [rate.send(score) for score in (0.7, 0.8, 0.8, 0.8, 0.9)]

@@ -41,6 +41,13 @@ def warmup_linear(
 
         warmup(linear(peak, end, total_steps - warmup_steps), warmup_steps, start=start)
 
+    Args:
+        peak: The value at the end of the warmup.
+        warmup_steps: The warmup's length. A percentage is of `total_steps`.
+        total_steps: The whole length, warmup included. "100%" is the whole run.
+        start: The value at step 0.
+        end: The final value, which then holds.
+
     >>> warmup_linear(1.0, 2, 6).values(8).tolist()
     [0.0, 0.5, 1.0, 0.75, 0.5, 0.25, 0.0, 0.0]
     """
@@ -54,6 +61,13 @@ def warmup_cosine(
     """Rise to `peak` on step `warmup_steps`, then follow a cosine to `end` on step `total_steps`.
 
         warmup(cosine(peak, end, total_steps - warmup_steps), warmup_steps, start=start)
+
+    Args:
+        peak: The value at the end of the warmup.
+        warmup_steps: The warmup's length. A percentage is of `total_steps`.
+        total_steps: The whole length, warmup included. "100%" is the whole run.
+        start: The value at step 0.
+        end: The final value, which then holds.
 
     >>> warmup_cosine(1.0, "40%", 5).values(7).round(3).tolist()
     [0.0, 0.5, 1.0, 0.75, 0.25, 0.0, 0.0]
@@ -76,6 +90,15 @@ def wsd(
 
         cooldown(warmup(peak, warmup_steps, start=start), decay_steps, total_steps, end=end)
 
+    Args:
+        peak: The value at the end of the warmup.
+        warmup_steps: The warmup's length. A percentage is of `total_steps`.
+        decay_steps: The decay's length. A percentage is of `total_steps`.
+        total_steps: The whole length, warmup included. "100%" is the whole run.
+        start: The value at step 0.
+        end: The final value, which then holds.
+        shape: "linear", "cosine", "geometric", "sqrt", "constant" or a function on [0, 1).
+
     >>> wsd(1.0, 2, 2, 6).values(8).tolist()
     [0.0, 0.5, 1.0, 1.0, 1.0, 0.5, 0.0, 0.0]
     """
@@ -89,9 +112,13 @@ def wsd(
 
 @builtin("schedgen.inverse_sqrt.v1")
 def inverse_sqrt(peak: float, warmup_steps: Steps) -> Schedule:
-    """Warm up, then fall with the inverse square root of the step. It needs no horizon.
+    """Warm up, then fall with the inverse square root of the step. It needs no total length.
 
         value(t) = peak * min(t / warmup_steps, sqrt(warmup_steps / t))
+
+    Args:
+        peak: The value at the end of the warmup.
+        warmup_steps: The warmup's length.
 
     >>> inverse_sqrt(1.0, 2).at([0, 1, 2, 8]).tolist()
     [0.0, 0.5, 1.0, 0.5]
@@ -114,8 +141,15 @@ def one_cycle(
 
         chain(ramp(start, peak, warmup_steps), ramp(peak, end, total_steps - warmup_steps))
 
-    By default start = peak / 25 and end = start / 10000. For momentum, give a `peak` that is
-    under `start` and `end`.
+    For momentum, give a `peak` that is under `start` and `end`.
+
+    Args:
+        peak: The value at the end of the warmup.
+        total_steps: The whole length, warmup included. "100%" is the whole run.
+        warmup_steps: The warmup's length. A percentage is of `total_steps`.
+        start: The value at step 0. By default peak / 25.
+        end: The final value. By default start / 10000.
+        shape: "linear", "cosine", "geometric", "sqrt", "constant" or a function on [0, 1).
 
     >>> one_cycle(1.0, 10).at([0, 3, 10, 200]).tolist()
     [0.04, 1.0, 4e-06, 4e-06]
@@ -139,6 +173,15 @@ def cyclic(
     """Go from `low` to `high` and back, lower by `decay` each cycle and by `gamma` each step.
 
         value(t) = low + (triangle(t) - low) * decay ** k * gamma ** t,  in cycle k
+
+    Args:
+        low: The value at which each cycle begins and ends.
+        high: The first cycle's highest value.
+        up_steps: The length of the rise.
+        down_steps: The length of the fall. By default that of the rise.
+        decay: Each cycle's height over that of the one before.
+        gamma: What the height is multiplied by at each step.
+        shape: "linear", "cosine", "geometric", "sqrt", "constant" or a function on [0, 1).
 
     >>> cyclic(0.0, 1.0, 2, decay=0.5).values(9).tolist()
     [0.0, 0.5, 1.0, 0.5, 0.0, 0.25, 0.5, 0.25, 0.0]
@@ -165,6 +208,14 @@ def cosine_restarts(
     """Fall along a cosine and restart (SGDR), each cycle `growth` times as long as the last.
 
         cycle k is cosine(max(peak * decay ** k, end), end, period * growth ** k)
+
+    Args:
+        peak: The value at which the first cycle begins.
+        period: The first cycle's length.
+        end: The value that each cycle falls to.
+        growth: Each cycle's length over that of the one before.
+        decay: Each cycle's peak over that of the one before.
+        count: The number of cycles. By default they never end.
 
     >>> cosine_restarts(1.0, 2, growth=2).values(7).round(3).tolist()
     [1.0, 0.5, 1.0, 0.854, 0.5, 0.146, 1.0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.metadata
 import inspect
@@ -152,9 +153,10 @@ def _build(
         return _call(origin, function, ours, numbers)
     except ScheduleError:
         defaults = {key: p.default for key, p in parameters.items()}
-        if not (shorter := lengths.squeezed(defaults | given, origin.lengths)):
-            raise
-    return _call(origin, function, ours, numbers | shorter)
+        with contextlib.suppress(ScheduleError):
+            if shorter := lengths.squeezed(defaults | given, origin.lengths):
+                return _call(origin, function, ours, numbers | shorter)
+        raise
 
 
 def _call(

@@ -39,9 +39,13 @@ class Formula(Curve):
 
 @builtin("schedgen.constant.v1")
 def constant(value: float, steps: Steps | None = None) -> Curve:
-    """Give `value` for ever. `steps` only gives it a length, for `chain` and `cycle`.
+    """Give `value` for ever.
 
         value(t) = value
+
+    Args:
+        value: The value.
+        steps: A length, which only `chain` and `cycle` use.
 
     >>> constant(0.5).values(3).tolist()
     [0.5, 0.5, 0.5]
@@ -56,6 +60,12 @@ def ramp(start: float, end: float, steps: Steps, *, shape: Shape = "linear") -> 
 
         value(t) = shape(start, end, min(t / steps, 1))
 
+    Args:
+        start: The value at step 0.
+        end: The final value, which then holds.
+        steps: Its length: a number, "10%" or "3 epochs".
+        shape: "linear", "cosine", "geometric", "sqrt", "constant" or a function on [0, 1).
+
     >>> ramp(1.0, 16.0, 4, shape="geometric").values(6).round(3).tolist()
     [1.0, 2.0, 4.0, 8.0, 16.0, 16.0]
     """
@@ -69,6 +79,11 @@ def linear(start: float, end: float, steps: Steps) -> Schedule:
 
         value(t) = start + (end - start) * t / steps
 
+    Args:
+        start: The value at step 0.
+        end: The final value, which then holds.
+        steps: Its length: a number, "10%" or "3 epochs".
+
     >>> linear(1.0, 0.0, steps=4).values(6).tolist()
     [1.0, 0.75, 0.5, 0.25, 0.0, 0.0]
     """
@@ -81,6 +96,11 @@ def cosine(start: float, end: float, steps: Steps) -> Schedule:
 
         value(t) = end + (start - end) * (1 + cos(pi * t / steps)) / 2
 
+    Args:
+        start: The value at step 0.
+        end: The final value, which then holds.
+        steps: Its length: a number, "10%" or "3 epochs".
+
     >>> cosine(1.0, 0.0, steps=4).values(6).round(3).tolist()
     [1.0, 0.854, 0.5, 0.146, 0.0, 0.0]
     """
@@ -92,6 +112,12 @@ def polynomial(start: float, end: float, steps: Steps, power: float) -> Curve:
     """Close the gap from `start` to `end` as a power of the time left, then hold `end`.
 
         value(t) = end + (start - end) * (1 - t / steps) ** power
+
+    Args:
+        start: The value at step 0.
+        end: The final value, which then holds.
+        steps: Its length: a number, "10%" or "3 epochs".
+        power: The exponent. 1 is a straight line.
 
     >>> polynomial(1.0, 0.0, steps=4, power=2).values(6).tolist()
     [1.0, 0.5625, 0.25, 0.0625, 0.0, 0.0]
@@ -113,6 +139,13 @@ def exponential(
     """Multiply by `factor` over each `every` steps, stopping at `end`.
 
         value(t) = start * factor ** (t / every)    (exponent floored if staircase)
+
+    Args:
+        start: The value at step 0.
+        factor: What the value is multiplied by over each `every` steps.
+        every: The steps that one `factor` takes.
+        staircase: Whether to change only once in each `every` steps.
+        end: A value to stop at.
 
     >>> exponential(1.0, 0.5, every=2, staircase=True, end=0.2).values(7).tolist()
     [1.0, 1.0, 0.5, 0.5, 0.25, 0.25, 0.2]
@@ -144,6 +177,13 @@ def inverse_time(
 
         value(t) = start / (1 + speed * t / every) ** power    (t / every floored if staircase)
 
+    Args:
+        start: The value at step 0.
+        speed: How fast it falls.
+        power: The exponent. 0.5 is an inverse square root.
+        every: The unit of time, in steps.
+        staircase: Whether to change only once in each `every` steps.
+
     >>> inverse_time(6.0, 1.0).values(4).tolist()
     [6.0, 3.0, 2.0, 1.5]
     """
@@ -158,6 +198,11 @@ def step_decay(start: float, milestones: Sequence[Steps], factor: float = 0.1) -
     """Multiply by `factor` at each milestone. A repeated milestone counts twice.
 
         value(t) = start * factor ** (the number of milestones <= t)
+
+    Args:
+        start: The value at step 0.
+        milestones: The steps at which the value changes, in order.
+        factor: What it is multiplied by at each.
 
     >>> step_decay(1.0, [2, 3], factor=0.5).values(5).tolist()
     [1.0, 1.0, 0.5, 0.25, 0.25]
@@ -182,7 +227,12 @@ def piecewise(
 ) -> Curve:
     """Pass through the points (milestones[i], values[i]), and hold both ends.
 
-        value(t) = shape(values[i], values[i + 1], the share of that stretch done at t)
+        value(t) = shape(values[i], values[i + 1], the fraction of that stretch done at t)
+
+    Args:
+        milestones: The steps of the points, in rising order.
+        values: One value for each milestone.
+        shape: "linear", "cosine", "geometric", "sqrt", "constant" or a function on [0, 1).
 
     >>> piecewise([1, 3, 4], [0.0, 1.0, 0.2]).values(6).tolist()
     [0.0, 0.0, 0.5, 1.0, 0.2, 0.2]
@@ -215,6 +265,9 @@ def from_values(values: Sequence[float]) -> Curve:
 
         value(t) = values[min(t, len(values) - 1)]
 
+    Args:
+        values: One value for each step.
+
     >>> from_values([3, 1, 2]).values(5).tolist()
     [3.0, 1.0, 2.0, 2.0, 2.0]
     """
@@ -234,6 +287,9 @@ def from_function(fn: Callable[[int], float]) -> Curve:
     """Call `fn` with each step as an int, and never ahead of need. It is not in the registry.
 
         value(t) = fn(t)
+
+    Args:
+        fn: A function from the step to the value.
 
     >>> from_function(lambda step: 1 / (step + 1)).values(2).tolist()
     [1.0, 0.5]

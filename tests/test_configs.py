@@ -25,7 +25,9 @@ def test_each_shipped_config_resolves(path):
     blocks = dict(find_blocks(config))
     assert blocks
     for section, block in blocks.items():
-        assert take(resolve(block), 700) == take(sg.from_config(path, section), 700)
+        run = {"max_steps": config["training"]["max_steps"], "optimizer": block}
+        resolved = spacy.registry.resolve(run)["optimizer"]
+        assert take(resolved, 700) == take(sg.from_config(path, section), 700)
 
 
 def test_the_example_learns_the_digits():
@@ -170,3 +172,22 @@ def test_a_formatted_block_reads_back():
     config = Config().from_str(format_block("rate", rate.to_config()))
     expected = [0, 1 / 3, 1e-12, 1e-12 * (1 + math.cos(math.pi / 2)) / 2, 1e-12]
     assert take(resolve(config["rate"]), 5) == expected
+
+
+@pytest.mark.parametrize("comment", ["", " # top", " ; top"])
+@pytest.mark.parametrize(
+    ("line", "swallowed"),
+    [("peak = 0.001", "end = 0.0001"), ('shape = "linear"', "end: 0.1"), ("peak = 1", "[other]")],
+)
+def test_an_indented_line_is_never_dropped(tmp_path, comment, line, swallowed):
+    peak = "" if "peak" in line else "peak = 1\n"
+    head = f'[rate]\n@schedules = "schedgen.one_cycle.v1"\ntotal_steps = 9\n{peak}'
+    (tmp_path / "a.cfg").write_text(f"{head}{line}{comment}\n  {swallowed}\n")
+    with pytest.raises(ScheduleError, match=r"\[rate\].*is indented"):
+        sg.from_config(tmp_path / "a.cfg")
+
+
+def test_a_list_over_several_lines_may_have_comments(tmp_path):
+    text = '[rate]\n@schedules = "schedgen.from_values.v1"\nvalues = [1, # first\n  2] # last\n'
+    (tmp_path / "a.cfg").write_text(text)
+    assert take(sg.from_config(tmp_path / "a.cfg"), 2) == [1, 2]

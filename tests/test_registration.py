@@ -2,6 +2,7 @@ import pickle
 from importlib.metadata import entry_points
 from types import GeneratorType
 
+import numpy as np
 import pytest
 import thinc.schedules
 from support import ROOT, python, resolve, take
@@ -108,3 +109,44 @@ def test_get_makes_schedules_of_thincs_generators():
 def test_a_miss_suggests_near_names(name, near):
     with pytest.raises(ScheduleError, match=f"Did you mean '{near}'"):
         sg.get(name)
+
+
+@sg.register("tests.parts.v1")
+def parts(**named):
+    while True:
+        yield sum(next(part) for part in named.values())
+
+
+@sg.register("tests.nested.v1")
+def nested(given):
+    while True:
+        yield next(given[0]["rate"])
+
+
+@sg.register("tests.table.v1")
+def table(values):
+    yield from values
+
+
+def test_a_schedule_is_copied_wherever_it_is_among_the_arguments():
+    mine = sg.plateau(sg.linear(0, 9, 9), mode="min", patience=1)
+    for built in (parts(a=mine), nested(({"rate": mine},))):
+        assert take(built, 3) == [0, 1, 2] and mine.step == 0
+        assert take(pickle.loads(pickle.dumps(built)), 2) == [3, 4]
+    assert take(sg.from_config(parts(a=mine, b=sg.constant(1)).to_config()), 2) == [1, 2]
+
+
+def test_later_edits_to_an_array_change_nothing():
+    values = np.arange(3.0)
+    built = table(values)
+    values += 5
+    assert take(built, 3) == take(pickle.loads(pickle.dumps(built)).seek(0), 3) == [0, 1, 2]
+
+
+def test_a_built_in_is_declared_and_not_guessed_from_its_module():
+    def impostor(value):
+        return [value]
+
+    impostor.__module__ = "schedgen.shapes"
+    with pytest.raises(ScheduleError, match="belongs to thinc or schedgen"):
+        sg.register("schedgen.impostor.v1")(impostor)

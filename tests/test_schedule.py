@@ -1,9 +1,12 @@
 import copy
 import json
+import math
 import pickle
+import sys
 import tracemalloc
 from collections import deque
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from itertools import count, islice
 from types import GeneratorType
@@ -256,3 +259,48 @@ def test_import_loads_no_framework():
     loaded = set(python("-c", code).stdout.split())
     assert {"numpy", "catalogue"} <= loaded
     assert not loaded & {"thinc", "spacy", "torch", "matplotlib", "confection", "typer", "rich"}
+
+
+def test_a_time_between_steps_has_the_curves_value():
+    rate = sg.cosine(1, 0, 1000)
+    assert rate.at(12.5) == pytest.approx((1 + math.cos(math.pi * 0.0125)) / 2, rel=1e-15)
+    assert rate.at([12.5, 500]).tolist() == [rate.at(12.5), 0.5]
+    stairs = sg.step_decay(1, [(1 - 0.7) * 1000], 0.5)  # 300.00000000000006
+    assert stairs.at([299.5, 299.99999999999994]).tolist() == [1, 0.5]
+    assert stairs.seek((1 - 0.7) * 1000).step == 300
+    with pytest.raises(ScheduleError, match="whole number"):
+        rate.seek(12.5)
+
+
+@pytest.mark.parametrize(
+    ("make", "each"),
+    [(lambda: sg.linear(0, 2**22, 2**22), 10**6), (lambda: sg.as_schedule(count()), 10**5)],
+    ids=["built-in", "iterator"],
+)
+def test_threads_get_each_step_once(make, each):
+    rate, interval = make(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            drawn = list(pool.map(lambda n: [next(rate) for _ in range(n)], [each, each]))
+    finally:
+        sys.setswitchinterval(interval)
+    assert np.array_equal(np.sort(np.concatenate(drawn)), np.arange(2 * each))
+    assert rate.step == 2 * each
+
+
+@pytest.mark.parametrize(
+    ("name", "names", "expected"),
+    [
+        ("schedule", ["schedule restore", "call rebuild", "registration get"], 0.3),
+        ("foreign", ["registration get"], 0.5),
+        ("from_function", ["shapes from_function"], 2),
+    ],
+)
+def test_each_function_that_stored_pickles_name_is_still_there(name, names, expected):
+    data = (FIXTURES / "v1" / f"{name}.pickle").read_bytes()
+    rate = pickle.loads(data)
+    assert rate.value == pytest.approx(expected)
+    for pickled in (data, pickle.dumps(rate)):
+        assert all(part.encode() in pickled for n in names for part in f"schedgen.{n}".split())
+        assert b"_core" not in pickled

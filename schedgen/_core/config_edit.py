@@ -86,7 +86,7 @@ def _replace(lines: list[_Line], name: str, value: Any) -> list[str]:
     parent, _, key = name.rpartition(".")
     is_block = isinstance(value, Mapping)
     old = [i for i, line in enumerate(lines) if line.belongs_to(name)]
-    same_kind = [i for i in old if (lines[i].section != parent) == is_block]
+    same_kind = [i + 1 for i in old if (lines[i].section != parent) == is_block]
     after_parent = [i + 1 for i, line in enumerate(lines) if line.section == parent]
     place = (same_kind[:1] or after_parent[-1:] or [len(lines)])[0]
 

@@ -50,7 +50,7 @@ def cooldown(
         list[str],
         typer.Argument(
             metavar="RUN",
-            help="A run's folder, or a model in one. Overrides such as --paths.train FILE may follow.",
+            help="A run's folder, or a model in one. Overrides may follow.",
         ),
     ],
     output: Folder,

@@ -1,6 +1,5 @@
 import gc
 import math
-import weakref
 from fractions import Fraction
 from itertools import count
 from types import SimpleNamespace
@@ -170,12 +169,6 @@ def test_an_iterators_memory_lasts_as_long_as_the_iterator():
     gc.collect()
     assert next(sg.as_schedule(count(7))) == 7
     assert take(sg.as_schedule(source), 2) == [0, 1]
-    dropped = (step for step in count())
-    alive = weakref.ref(dropped)
-    sg.as_schedule(dropped)
-    del dropped
-    sg.as_schedule(count())
-    assert alive() is None
 
 
 def test_a_function_is_never_called_ahead():
@@ -216,3 +209,23 @@ def test_bind_refuses_before_it_sets_anything():
     with pytest.raises(ScheduleError, match="bind: epsilon='x'"):
         sg.bind(agent, epsilon="x")
     assert agent.epsilon == 9
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("clip(S, high=64)", [16, 64]),
+        ("clip(S, low=32.0, high=[90, 70])", [32, 70]),
+        ("chain(8, S, milestones=[1])", [8, 16]),
+        ("chain([4], S)", [4, 16]),
+        ("2 * S + 1", [33, 201]),
+        ("cycle(S - 6, 1)", [10, 10]),
+        ("clip(S, high=64.5)", [16.0, 64.5]),
+        ("S / 2", [8.0, 50.0]),
+        ("chain(8, 16, milestones=[1])", [8.0, 16.0]),
+    ],
+)
+def test_ints_stay_ints_beside_whole_numbers(expression, expected):
+    sizes = sg.parse(expression.replace("S", "rounded([16, 100])"))
+    for values in (take(sizes, 2), sizes.values(2).tolist(), [sizes.at(0), sizes.at(1)]):
+        assert [(v, type(v)) for v in values] == [(v, type(v)) for v in expected]

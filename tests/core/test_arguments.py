@@ -3,6 +3,8 @@
 import inspect
 import math
 import re
+from array import array
+from collections import deque
 
 import numpy as np
 import pytest
@@ -149,3 +151,47 @@ def test_through_a_config_the_message_names_the_section():
         resolve(optimizer)
     with pytest.raises(ScheduleError, match=expected):
         sg.from_config({"block": optimizer})
+
+
+@pytest.mark.parametrize(
+    ("expression", "names"),
+    [
+        ("cyclic(0, 1, 2, shape='geometric')", "low and high"),
+        ("one_cycle(0, 10, shape='geometric')", "start, peak and end"),
+        ("wsd(1, 1, 1, 9, shape='geometric')", "peak and end"),
+        ("piecewise([0, 1], [0, 1], shape='geometric')", "values"),
+        ("warmup(1, 2, shape='geometric')", "start and the schedule's first value"),
+        ("cooldown(1, 2, 9, shape='geometric')", "end and the schedule's last value"),
+    ],
+)
+def test_an_error_speaks_of_the_called_functions_own_arguments(expression, names):
+    with pytest.raises(ScheduleError, match=f": {names} must be nonzero") as caught:
+        sg.parse(expression)
+    assert caught.value.function == expression.partition("(")[0]
+
+
+def test_other_libraries_numbers_and_lists_are_read():
+    torch = pytest.importorskip("torch", reason="needs the extra `test-torch`")
+    omegaconf = pytest.importorskip("omegaconf", reason="needs the extra `test-torch`")
+    rate = sg.linear(torch.tensor(0.0), 10, torch.tensor(10))
+    assert (rate.at(torch.tensor(5)), rate.seek(torch.tensor(3)).value) == (5, 3)
+    assert (
+        rate.at(torch.tensor([1, 2])).tolist()
+        == rate.at(omegaconf.ListConfig([1, 2])).tolist()
+        == [1, 2]
+    )
+    listed = omegaconf.OmegaConf.create({"at": [1, 2]}).at
+    assert sg.step_decay(4, listed, 0.5).values(3).tolist() == [4, 2, 1]
+    assert sg.as_schedule(listed).at(1) == sg.warmup(torch.arange(3.0), 0).at(2) == 2
+    assert sg.from_function(torch.tensor).at(7) == sg.as_schedule(iter(torch.arange(9))).at(7) == 7
+    with pytest.raises(ScheduleError, match="not a number"):
+        sg.constant(torch.tensor(True))
+
+
+def test_an_optax_schedule_is_a_function_of_the_step():
+    optax = pytest.importorskip("optax", reason="needs the extra `optax`")
+    assert sg.from_function(optax.linear_schedule(0.0, 8.0, 8)).values(3).tolist() == [0, 1, 2]
+
+
+def test_any_sequence_is_a_list():
+    assert sg.step_decay(4, deque([1, 2]), 0.5).at(array("i", [0, 2])).tolist() == [4, 1]

@@ -17,10 +17,12 @@ import schedgen as sg
 from schedgen.analysis import check
 from schedgen.cli import app
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = [
     m.name for m in pkgutil.iter_modules(sg.__path__, "schedgen.") if m.name != "schedgen.__main__"
 ]
+OPTIONAL = dict.fromkeys(["torch", "transformers", "lightning", "accelerate"], "test-torch")
+OPTIONAL |= dict.fromkeys(["jax", "optax", "keras"], "test-jax")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -43,10 +45,10 @@ def test_docstrings():
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example", **(vars(sg) if page.name == "gallery.md" else {})}
-    if page.name == "torch.md":
-        for module in ("torch", "transformers", "lightning", "accelerate"):
-            pytest.importorskip(module, reason="needs the extra `test-torch`")
     for code in blocks(page, "python"):
+        for module in re.findall(r"^(?:from|import) (\w+)", code, re.M):
+            if module in OPTIONAL:
+                pytest.importorskip(module, reason=f"needs the extra `{OPTIONAL[module]}`")
         if code.startswith(">>>"):
             test = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
             assert doctest.DocTestRunner().run(test, clear_globs=False).failed == 0

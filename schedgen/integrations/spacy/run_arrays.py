@@ -47,7 +47,7 @@ def _on_cpu(array: Any) -> Any:
 
 
 def dump_weights(nlp: Any, optimizer: Any) -> Arrays:
-    """The raw weights, which `model-last` lacks under `use_averages`, and the optimizer's tables."""
+    """The optimizer's tables and the raw weights, of which `model-last` may hold averages."""
     arrays = {
         f"weights/{label}": _on_cpu(node.get_param(name))
         for label, node, name in _thinc_parameters(nlp)

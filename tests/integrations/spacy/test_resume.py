@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import numpy as np
 import pytest
-from pipelines import ENCODER, LOGGER, train, train_here, write_config
+from pipelines import ENCODER, LOGGER, recording, train, train_here, write_config, write_varied
 from support import FIXTURES, python, take
 
 import schedgen as sg
@@ -16,6 +16,7 @@ from schedgen.analysis import check
 from schedgen.integrations.spacy import resume
 
 spacy = pytest.importorskip("spacy")
+pytestmark = pytest.mark.slow
 
 RATE = "training.optimizer.learn_rate"
 HORIZON = "${training.max_steps}"
@@ -48,7 +49,7 @@ def test_a_run_killed_twice_uses_the_values_of_one_never_stopped(tmp_path):
         assert second[key] == whole[key][11:25]
         assert third[key] == whole[key][22:]
     assert [row["#"] for row in third.table()] == [22, 27, 32, 37]
-    assert second["score"][0] >= whole["score"][10] > whole["score"][0]  # the weights came along
+    assert second["score"][0] > 0.9 > whole["score"][0]  # the weights came along
     assert (tmp_path / "c.cfg").read_text().count("schedgen.resumed.v1") == 4
     assert not [f for f in check(tmp_path / "c.cfg") if f.severity != "note"]
 
@@ -210,3 +211,72 @@ def test_format_1_still_opens(checkpoint, tmp_path):
     (checkpoint / "meta.json").write_text(json.dumps({**meta, "performance": {"tag_acc": 0.5}}))
     assert resume(checkpoint, tmp_path / "r.cfg").remaining == 20
     assert take(sg.from_config(tmp_path / "r.cfg"), 2) == pytest.approx([0.02 / 4, 0.019 / 4])
+
+
+def longer(folder, old, new):
+    """The last checkpoint, with a config that says the run had further to go."""
+    edit(folder / "model-last" / "config.cfg", old, new)
+    return folder / "model-last"
+
+
+@pytest.mark.parametrize("seed", ["${system.seed}", 3])
+def test_it_goes_on_with_other_batches(tmp_path, seed):
+    changes = {"training.logger": LOGGER, "training.max_steps": 10, "training.seed": seed}
+    with recording() as first:
+        train_here(write_varied(tmp_path, changes, sentences=400), tmp_path)
+    notes = resume(longer(tmp_path, "max_steps = 10", "max_steps = 21"), tmp_path / "r.cfg").notes
+    with recording() as second:
+        train_here(tmp_path / "r.cfg")
+    seen, again = (
+        {text for texts in run.of("batch", "texts") for text in texts} for run in (first, second)
+    )
+    assert len(seen & again) < len(again) / 3
+    assert any(
+        "last step may not be evaluated" in note and "schedgen train" in note for note in notes
+    )
+
+
+def test_it_says_that_a_streamed_corpus_starts_again(checkpoint, tmp_path):
+    edit(checkpoint / "config.cfg", "max_epochs = 0", "max_epochs = -1")
+    assert any("streamed corpus" in note for note in resume(checkpoint, tmp_path / "r.cfg").notes)
+
+
+@spacy.registry.callbacks("tests.prepare.v1")
+def prepare():
+    def callback(nlp):
+        nlp.tokenizer.add_special_case("Oslos", [{"ORTH": "Oslo"}, {"ORTH": "s"}])
+        for node in nlp.get_pipe("tagger").model.walk():
+            if node.has_param("W"):
+                node.get_param("W").fill(0)
+
+    return callback
+
+
+def test_callbacks_of_the_first_run_are_not_run_over_the_checkpoint(tmp_path):
+    changes = {"training.logger": LOGGER, "initialize.after_init.@callbacks": "tests.prepare.v1"}
+    trained, _ = train_here(write_config(tmp_path, changes), tmp_path)
+    resume(longer(tmp_path, "max_steps = 30", "max_steps = 35"), tmp_path / "r.cfg")
+    nlp = spacy.training.initialize.init_nlp(spacy.util.load_config(tmp_path / "r.cfg"))
+    assert nlp.get_pipe("tagger").model.to_bytes() == trained.get_pipe("tagger").model.to_bytes()
+    assert [token.text for token in nlp.make_doc("Oslos")] == ["Oslo", "s"]
+
+
+def test_after_a_kill_while_saving_only_the_right_step_is_taken(checkpoint, tmp_path):
+    edit(checkpoint / "meta.json", '"tagger_loss"', '"later_loss"')
+    for step in (None, 30, 33, 40):  # 30 is the table's last row
+        with pytest.raises(sg.ScheduleError, match="Pass --step 35"):
+            resume(checkpoint, tmp_path / "r.cfg", step=step)
+
+
+@pytest.mark.parametrize("section", ["system", "paths", "vars"])
+def test_a_length_that_is_a_reference_is_shortened_too(tmp_path, section):
+    changes = {
+        "training.logger": LOGGER,
+        f"{section}.steps": 10,
+        "training.max_steps": f"${{{section}.steps}}",
+    }
+    train_here(write_config(tmp_path, changes), tmp_path)
+    assert resume(longer(tmp_path, "steps = 10", "steps = 30"), tmp_path / "r.cfg").remaining == 20
+    with recording() as used:
+        train_here(tmp_path / "r.cfg")
+    assert len(used) == 20

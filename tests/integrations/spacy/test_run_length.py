@@ -16,7 +16,7 @@ from pipelines import (
     weights,
     write_varied,
 )
-from support import CONFIGS, ROOT
+from support import CONFIGS, ROOT, python
 
 import schedgen as sg
 from schedgen._core.config_text import entry
@@ -148,7 +148,9 @@ def recommended():
     )
     for path in CONFIGS:
         if rate := entry(Config().from_disk(path, interpolate=False), RATE):
-            yield pytest.param({RATE: rate}, id=path.name)
+            yield pytest.param(
+                {RATE: rate, "training.max_steps": 260 if "wsd" in path.name else 30}, id=path.name
+            )
 
 
 def loss_ratio(nlp, examples, **options):
@@ -157,7 +159,7 @@ def loss_ratio(nlp, examples, **options):
     return losses[-1] / losses[0]
 
 
-@pytest.mark.parametrize("changes", recommended())
+@pytest.mark.parametrize("changes", list(recommended()))
 def test_spacys_other_commands_work_and_the_loaded_model_learns(tmp_path, changes, monkeypatch):
     from spacy.cli._util import app
     from typer.testing import CliRunner
@@ -165,10 +167,14 @@ def test_spacys_other_commands_work_and_the_loaded_model_learns(tmp_path, change
     monkeypatch.delenv("SPACY_CONFIG_OVERRIDES", raising=False)
     config = write_varied(tmp_path, changes, sentences=40)
     fresh, _ = train_here(config, tmp_path)
+    filled = tmp_path / "model-last" / "config.cfg"
+    sourced = Config().from_disk(filled, interpolate=False)
+    sourced["components"] = {name: {"source": str(filled.parent)} for name in fresh.pipe_names}
+    sourced.to_disk(tmp_path / "sourced.cfg")
     for command in (
-        ["debug", "data", config, "--ignore-warnings"],
-        ["assemble", config, tmp_path / "assembled"],
-        ["debug", "config", tmp_path / "model-last" / "config.cfg"],
+        ["debug", "data", filled, "--ignore-warnings"],
+        ["assemble", tmp_path / "sourced.cfg", tmp_path / "assembled"],
+        ["debug", "config", filled],
         ["package", tmp_path / "model-last", tmp_path, "--build", "none"],
     ):
         result = CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
@@ -212,3 +218,10 @@ def test_resume_keeps_the_numbers_of_the_first_run(tmp_path, logger):
     resume(tmp_path / "model-best", tmp_path / "on.cfg", step=None if logger else 50)
     rate = sg.from_config(tmp_path / "on.cfg")
     assert rate.values(len(whole) - 51).tolist() == whole.of("tagger")[51:] != []
+
+
+def test_spacy_accepts_our_complete_config():
+    assert (
+        "Config is valid"
+        in python("-m", "spacy", "debug", "config", ROOT / "configs" / "spacy_tagger.cfg").stdout
+    )

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pytest
 from confection import Config
-from pipelines import ENCODER, LOGGER, train, train_here, write_config
+from pipelines import ENCODER, LOGGER, for_components, train, train_here, write_config
 from support import ROOT, SHARED, needs_shared, python
 
 import schedgen as sg
 from schedgen.integrations.spacy import dropout
 
 spacy = pytest.importorskip("spacy")
+pytestmark = pytest.mark.slow
 
 RATE = "training.optimizer.learn_rate"
 heard = []
@@ -200,7 +201,8 @@ def test_dropout_follows_its_schedule_and_the_pipeline_needs_no_schedgen(tmp_pat
         "training.max_steps": 10,
         "training.accumulate_gradient": 2,
     }
-    changes |= {RATE: sg.cosine(0.01, 0, 10), **dropping(sg.linear(0.5, 0.1, 8))}
+    callback = dropping(sg.linear(0.5, 0.1, 8))["training.before_update"]
+    changes |= {RATE: sg.cosine(0.01, 0, 10), **for_components(callback, ner={"scale": 0.5})}
     config = write_config(tmp_path, changes, ner=True)
     run = train(config, tmp_path / "out")
     assert run["dropout"] == [[pytest.approx(max(0.5 - 0.05 * step, 0.1))] for step in range(11)]

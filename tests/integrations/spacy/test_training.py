@@ -301,7 +301,7 @@ def test_a_damaged_pickled_or_newer_state_gets_a_clear_error(run, tmp_path):
 
 
 def test_format_1_still_opens(tmp_path, capsys):
-    """The fixture was saved after step 7, with one reduction made."""
+    """The fixture was saved after step 7, with two reductions made, on spaCy 3.7."""
     fixture = shutil.copytree(FIXTURES / "train-v1", tmp_path / "run")
     paths = {f"paths.{part}": fixture / f"{part}.spacy" for part in ("train", "dev")}
     before = run_state.read(fixture / STATE).progress["results"]

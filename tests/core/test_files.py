@@ -1,0 +1,72 @@
+"""Writing and editing files, and the limits on configs."""
+
+import json
+
+import pytest
+from confection import Config
+
+import schedgen as sg
+from schedgen._core.config_edit import with_values
+from schedgen._core.config_limits import read_config
+from schedgen._core.files import read_json, write_text
+
+
+def test_a_replaced_file_keeps_its_link_mode_and_bytes(tmp_path):
+    real, link = tmp_path / ("x" * 250), tmp_path / "link.cfg"
+    real.write_bytes(b"\xef\xbb\xbf# caf\xe9\r\n[a]\r\nb = 1\r\n")
+    real.chmod(0o600)
+    link.symlink_to(real)
+    write_text(link, with_values(read_config(link, verbatim=True), {"a.b": 2}), force=True)
+    assert real.read_bytes() == b"\xef\xbb\xbf# caf\xe9\r\n[a]\r\nb = 2\r\n"
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_name_that_is_too_long_is_a_clear_error(tmp_path):
+    with pytest.raises(sg.ScheduleError, match="cannot be written"):
+        write_text(tmp_path / ("x" * 300), "", force=False)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("[a]\nb = 1 # mine\nc = 2\n", "[a]\n# mine\nb = 5\nc = 2\n"),
+        ('[a]\nb = "x # y"\n', "[a]\nb = 5\n"),
+        ("[a]\n  c = 2\n[d]\n", "[a]\n  c = 2\nb = 5\n[d]\n"),
+        ("[a]\n  b: 1\n  c = 2\n", "[a]\n  b = 5\n  c = 2\n"),
+        ("[a]\n[a.b]\n# kept\nx = 1\n[a.b.y]\n[a.bb]\n", "[a]\nb = 5\n# kept\n[a.bb]\n"),
+        ("[d]\n", "[d]\n\n[a]\nb = 5\n"),
+    ],
+)
+def test_an_edit_changes_one_value(before, after):
+    assert with_values(before, {"a.b": 5}) == after
+    assert Config().from_str(after)["a"]["b"] == 5
+
+
+def multiplying(reference, first):
+    lines = [f'k{i} = "{(reference % (i - 1)) * 10}"' for i in range(1, 10)]
+    return "\n".join(["[a]", f"k0 = {first}", *lines])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        multiplying("${a.k%d}", '"x"'),
+        multiplying("${a:k%d}", ""),
+        multiplying("${k%d}", '"x"'),
+        "".join(f" [s{i}]\n" for i in range(40_000)),
+        "".join(f"\f[s{i}]\r" for i in range(40_000)),
+    ],
+    ids=["dots", "colons", "bare", "indented", "form feeds"],
+)
+def test_the_limits_cannot_be_passed_by(tmp_path, text):
+    """Without the limits each of these would take minutes or hours."""
+    (tmp_path / "a.cfg").write_text(text)
+    with pytest.raises(sg.ScheduleError, match="past the limit"):
+        sg.from_config(tmp_path / "a.cfg")
+
+
+def test_other_files_have_no_such_limit(tmp_path):
+    labels = {"labels": [f"{i:0200}" for i in range(20_000)]}
+    (tmp_path / "meta.json").write_text(json.dumps(labels))
+    assert read_json(tmp_path / "meta.json") == labels
