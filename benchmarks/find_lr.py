@@ -47,7 +47,7 @@ def measure(name, best, folder, overrides, pool):
 
     def report(label, peaks):
         """Train with each peak, or with the default for `None`, on a seed each."""
-        blocks = [p and Candidate("warmup_linear", p).block("${training.max_steps}") for p in peaks]
+        blocks = [p and Candidate("warmup_linear", p).block("100%") for p in peaks]
         configs = [with_rate(name, block or 0.001) for block in blocks]
         scores = list(pool.map(lambda c, seed: train(c, overrides, seed), configs, GRID_SEEDS))
         print(f"  {label}: {summary(scores)}", flush=True)

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 
 from .. import tuning
+from .._core.config_text import format_block, format_value
 from ..analysis.pictures import check_picture
-from ..tuning.range_test import END, START, STEPS
+from ..errors import printable
+from ..tuning.range_test import RangeTest
+from ..tuning.search import Search, Trial
+from ..tuning.sweeps import END, START, STEPS
 from .options import Code, Config, Force, Gpu, Json, Output, one_config
 from .terminal import print_curve, print_json, print_table, progress, say
 
@@ -23,16 +28,23 @@ def find_lr(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .png, .svg or .pdf of the curve.")
     ] = None,
+    write: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the config with the suggestion.")
+    ] = None,
+    component: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Test this component's rate alone.")
+    ] = None,
     steps: Annotated[int, typer.Option(help="The most updates to make.")] = STEPS,
     start: Annotated[float, typer.Option(help="The first rate.")] = START,
     end: Annotated[float, typer.Option(help="The last rate.")] = END,
     as_json: Json = False,
+    force: Force = False,
     gpu_id: Gpu = -1,
     code: Code = None,
 ) -> None:
     """Suggest a peak rate from one short run in which the rate rises until the loss diverges.
 
-    Exits with 1 if the curve supports no suggestion.
+    A pretrained encoder gets a rate of its own. Exits with 1 if there is no suggestion.
     """
     path, overrides = one_config(config)
     if output is not None:
@@ -44,6 +56,9 @@ def find_lr(
             steps=steps,
             start=start,
             end=end,
+            component=component,
+            write=write,
+            force=force,
             gpu_id=gpu_id,
             code=code,
             progress=report,
@@ -51,25 +66,77 @@ def find_lr(
     if as_json:
         print_json(asdict(result))
     else:
-        if len(result.rates) > 1:
-            say(("Smoothed loss per word, against the rate", "bold"))
-            shown = np.minimum(result.smoothed, 2 * result.smoothed[0])
-            print_curve(np.log10(result.rates), shown, lambda x: f"{10**x:.1e}")
-        say(result.reason)
-        if result.block:
-            say("Paste this in place of your learn_rate:")
-            print(f"\n{result.block}")
+        _show_test(result, component or ("the new layers" if result.components else ""))
+        for name, test in result.components.items():
+            _show_test(test, name)
+        _show_advice(result, write)
+        if write is not None:
+            _warn_of_overrides(result.changes, overrides)
     if output is not None:
         result.plot(output)
     raise typer.Exit(int(result.peak is None))
 
 
+def _show_test(test: RangeTest, name: str) -> None:
+    if len(test.rates) > 1:
+        say((f"Smoothed loss per word, against the rate{name and f' of {name}'}", "bold"))
+        shown = np.minimum(test.smoothed, 2 * test.smoothed[0])
+        print_curve(np.log10(test.rates), shown, lambda x: f"{10**x:.1e}")
+    say(test.reason)
+
+
+def _show_advice(result: RangeTest, written: Path | None) -> None:
+    if result.block is None:
+        return
+    if "training.max_steps" in result.changes:
+        say(
+            "Patience would end this run long before a decay over its whole length. In place of "
+            f"that, train for {result.total_steps:,} steps: set max_steps = {result.total_steps} "
+            "and patience = 0."
+        )
+    if written is None:
+        say("Put this in place of the values that it names, or run again with --write FILE:")
+        _show_text(f"\n{result.block}")
+    else:
+        _show_changes(written, result.changes)
+
+
+def _show_text(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))))
+
+
+def _show_changes(path: Path, changes: Mapping[str, Any]) -> None:
+    say(f"Wrote {path}, with these changes:")
+    blocks = {name: value for name, value in changes.items() if isinstance(value, Mapping)}
+    lines = [f"{name} = {format_value(v)}" for name, v in changes.items() if name not in blocks]
+    parts = ["\n".join(lines), *(format_block(*item) for item in blocks.items())]
+    _show_text("".join(f"\n{part}\n" for part in parts if part))
+
+
+def _warn_of_overrides(changes: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
+    for name in overrides:
+        if any(f"{name}.".startswith(f"{changed}.") for changed in changes):
+            say(f"Leave out --{name} when you train with it: that would undo a change.")
+
+
 def tune(
     config: Config,
     output: Output,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="End within this time, such as 90s, 30m or 2h."),
+    ] = None,
+    search: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES",
+            help="With --budget, search only some of rate,components,dropout,L2,batch,length.",
+        ),
+    ] = None,
     trials: Annotated[
-        int, typer.Option(help="Training runs in the study, besides the baseline.")
-    ] = 7,
+        int | None,
+        typer.Option(help="The most runs in the study, besides the baseline. Without --budget: 7."),
+    ] = None,
     storage: Annotated[
         str | None,
         typer.Option(
@@ -81,13 +148,15 @@ def tune(
     gpu_id: Gpu = -1,
     code: Code = None,
 ) -> None:
-    """Search for a better rate schedule with real training runs."""
+    """Search for a better rate schedule with real training runs; with --budget, for more."""
     path, overrides = one_config(config)
     with progress() as report:
         result = tuning.tune(
             path,
             output,
             trials=trials,
+            budget=budget,
+            search=search,
             overrides=overrides,
             storage=storage,
             study=study,
@@ -95,27 +164,74 @@ def tune(
             gpu_id=gpu_id,
             code=code,
             progress=report,
+            on_trial=_show_trial,
         )
+    _show_table(result)
+    _show_outcome(result, output)
+    _warn_of_overrides(result.best.changes if result.best else {}, overrides)
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def _show_trial(trial: Trial, left: float | None) -> None:
+    outcome = trial.problem if trial.score is None else f"scored {trial.score:.4f}"
+    kind = " (short)" * trial.short + " (baseline)" * (not trial.changes)
+    time = "" if left is None else f"; {_duration(left)} left"
+    say(f"trial {trial.number}{kind}: {outcome}{time}", stderr=True)
+
+
+def _others(trial: Trial) -> str:
+    """Its settings other than the schedule and the length. Factors have an x."""
+    return ", ".join(
+        f"{name.removeprefix('scale:')} {'x' * (name not in ('dropout', 'L2'))}{value:g}"
+        for name, value in trial.others.items()
+    )
+
+
+def _show_table(result: Search) -> None:
     rows = [
-        (
-            str(t.number),
-            t.shape or "your own",
-            "" if t.peak is None else f"{t.peak:.3g}",
-            "" if t.warmup is None else f"{t.warmup:.0%}",
-            "" if t.score is None else f"{t.score:.4f}",
-            "best" if t is result.best else t.problem or "",
-        )
+        {
+            "trial": str(t.number),
+            "schedule": t.shape or "your own",
+            "peak": "" if t.peak is None else f"{t.peak:.3g}",
+            "warmup": "" if t.warmup is None else f"{t.warmup:.0%}",
+            "steps": str(t.steps or ""),
+            "also": _others(t),
+            "time": "" if t.seconds is None else _duration(t.seconds),
+            "score": "" if t.score is None else f"{t.score:.4f}",
+            "": "best"
+            if t is result.best
+            else t.problem or "short" * t.short or "stopped" * t.stopped,
+        }
         for t in result.trials
     ]
-    print_table(
-        ("trial", "schedule", "peak", "warmup", "score", ""),
-        rows,
-        right=("trial", "peak", "warmup"),
-    )
-    if result.best is None:
-        say("No trial beat your own schedule, so nothing was written.")
+    header = [name for name in rows[0] if any(row[name] for row in rows)]
+    right = ("trial", "peak", "warmup", "steps", "time")
+    print_table(header, [[row[name] for name in header] for row in rows], right=right)
+
+
+def _show_outcome(result: Search, output: Path) -> None:
+    baseline, best = result.baseline, result.best
+    if baseline.stopped:
+        say(
+            f"The budget had no room for a whole run of your config. The baseline is its best "
+            f"score up to step {baseline.steps:,}; a whole run may score higher."
+        )
+    if best is None:
+        tried = any(t.changes and not t.short for t in result.trials)
+        outcome = "No trial beat your own schedule" if tried else "There was no time for a full run"
+        say(f"{outcome}, so nothing was written.")
         return
-    own = "failed" if result.baseline.score is None else f"scored {result.baseline.score:.4f}"
-    say(f"Trial {result.best.number} scored {result.best.score:.4f}; your own schedule {own}.")
-    say(f"Wrote {output}.")
+    own = baseline.problem or "is still running"
+    own = own if baseline.score is None else f"scored {baseline.score:.4f}"
+    say(f"Trial {best.number} scored {best.score:.4f}; your own schedule {own}.")
+    if best.seconds and baseline.seconds:
+        say(
+            f"It took {_duration(best.seconds)}, {best.seconds / baseline.seconds:.2f} times the "
+            f"baseline's {_duration(baseline.seconds)}{' until it was stopped' * baseline.stopped}."
+        )
+    _show_changes(output, best.changes)
     say("The dev set chose among single runs, so expect a little less on new data and seeds.")

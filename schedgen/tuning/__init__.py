@@ -1,6 +1,6 @@
-"""Find a rate schedule for a spaCy config by training. spaCy and Optuna are imported on use."""
+"""Find a rate, and other training settings, by training. spaCy and Optuna are imported on use."""
 
-from .range_test import find_lr
+from .range_test import find_lr, sweep
 from .search import tune
 
-__all__ = ["find_lr", "tune"]
+__all__ = ["find_lr", "sweep", "tune"]

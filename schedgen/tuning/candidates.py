@@ -1,4 +1,4 @@
-"""The schedules that a search tries, and the order in which it tries them."""
+"""The rate schedules that are tried, and their order in a search with a number of trials."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 SHAPES = {"warmup_linear": 1.0, "warmup_cosine": 1.0, "wsd": 0.6}
-"""Each shape's first peak, against linear decay's: the one that gives the same mean rate."""
+"""Each shape's first peak, as a factor on linear decay's, so that it has the same mean rate."""
 
-_PEAK_FACTOR = 2.5
+PEAK_FACTOR = 2.5
 
 
 def significant(value: float) -> float:
@@ -21,7 +21,7 @@ def significant(value: float) -> float:
 class Candidate:
     shape: str
     peak: float
-    warmup: float = 0.1  # a share of the run
+    warmup: float = 0.1  # a fraction of the run
 
     def block(self, total_steps: int | str | None) -> dict[str, Any]:
         if total_steps is None:  # a run with no end has nothing to decay towards
@@ -43,18 +43,18 @@ Tried = tuple[Candidate, float | None]
 """A candidate and its score: `None` while it runs, and minus infinity if it failed."""
 
 
-def plan(start: float, tried: Sequence[Tried], budget: int) -> Candidate | None:
+def plan(start: float, tried: Sequence[Tried], trials: int) -> Candidate | None:
     """What to try next, or `None` once the plan has run out and the sampler takes over."""
     taken = {candidate for candidate, _ in tried}
     scores = {candidate: score for candidate, score in tried if score is not None}
-    return next((c for c in _order(start, scores, taken, budget) if c not in taken), None)
+    return next((c for c in _order(start, scores, taken, trials) if c not in taken), None)
 
 
 def _order(
-    start: float, scores: dict[Candidate, float], taken: set[Candidate], budget: int
+    start: float, scores: dict[Candidate, float], taken: set[Candidate], trials: int
 ) -> Iterator[Candidate]:
     def rung(n: float) -> Candidate:
-        return Candidate("warmup_linear", significant(start * _PEAK_FACTOR**n))
+        return Candidate("warmup_linear", significant(start * PEAK_FACTOR**n))
 
     def best(among: Sequence[Candidate]) -> Candidate:
         return max(among, key=lambda c: scores.get(c, -math.inf))
@@ -62,7 +62,7 @@ def _order(
     # The peak: its neighbours, then onwards for as long as the best is at an end.
     ladder = [0, 1, -1]
     yield from map(rung, ladder)
-    for _ in range(budget):
+    for _ in range(trials):
         top = max(ladder, key=lambda n: scores.get(rung(n), -math.inf))
         if all(scores.get(rung(n)) == -math.inf for n in ladder):
             ladder.append(min(ladder) - 1)  # all diverged

@@ -1,101 +1,95 @@
-"""A spaCy config as the user gave it, and the way from it to a pipeline ready to train."""
+"""The interface through which tuning reaches a training run. spaCy's is the one implementation.
+
+Settings are a dict with any of these keys:
+
+    rate             the optimizer's rate: a number or a schedule's block
+    steps            the run's length, without early stopping
+    dropout, L2      numbers
+    batch            a factor on the batch size
+    KEY:COMPONENT    a component's own value, such as "scale:transformer"
+"""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
-from .._core.arguments import refuse
-from .._core.config_limits import read_config
-from .._core.config_text import entry, load
-from .._core.extras import need
-from .._core.user_code import import_code
-from ..errors import ScheduleError, explain
+from .._core.files import PathLike, check_output
+from ..errors import ScheduleError
+from ..integrations.spacy.jobs import SpacyJob
+from ..integrations.spacy.outlines import Outline
+
+__all__ = [
+    "Job",
+    "Outline",
+    "Progress",
+    "Run",
+    "Settings",
+    "check_target",
+    "read_job",
+    "restore_job",
+]
 
 Progress = Callable[[str, int, int], None]
 """Called with a task's name, the steps done and the steps in all, or 0 if that is not known."""
 
-PathLike = str | os.PathLike[str]
+Settings = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Job:
-    """Plain types, so that it can go to another process. The file is read once, as `text`."""
+class Run(Protocol):
+    """An initialized model. It can be trained once, by `losses` or by `scores`."""
 
-    text: str
-    overrides: dict[str, Any]
-    code: str | None
-    gpu_id: int
+    def outline(self) -> Outline:
+        """What there is to know about the run before it starts."""
 
-    @classmethod
-    def read(
-        cls, path: PathLike, overrides: Mapping[str, Any] | None, code: PathLike | None, gpu_id: int
-    ) -> Job:
-        need("spacy", "spacy")
-        if not isinstance(path, (str, os.PathLike)):
-            raise refuse("config", path, "is not the path of a config file.")
-        if not {"nlp", "training"} <= set(load(path, overrides)):
-            raise ScheduleError(
-                f"{path}: is not a whole spaCy config: it needs [nlp] and [training]."
-            )
-        given = {
-            k: str(v) if isinstance(v, os.PathLike) else v for k, v in (overrides or {}).items()
-        }
-        return cls(read_config(path), given, None if code is None else str(code), gpu_id)
+    def length(self) -> int | None:
+        """The most steps that it makes."""
 
-    def config(self, overridden: bool = True) -> Any:
-        from confection import Config
+    def losses(self, rates: Iterator[float] | None = None) -> Iterator[float]:
+        """Each update's loss, without end. `rates` replaces the optimizer's rate."""
 
-        overrides = self.overrides if overridden else {}
-        return Config().from_str(self.text, overrides=overrides, interpolate=False)
+    def scores(self, evaluate: bool = True) -> Iterator[float | None]:
+        """For each update, its dev score if it was evaluated. NaN if the run has diverged."""
 
-    def pipeline(self, config: Any) -> Any:
-        """An initialized pipeline, as `spacy train` makes it."""
-        import spacy
-        from spacy.training.initialize import init_nlp
-
-        import_code(self.code)
-        with spacy_errors("spaCy cannot set up this run"):
-            if self.gpu_id >= 0:
-                spacy.require_gpu(self.gpu_id)
-            return init_nlp(config, use_gpu=self.gpu_id)
-
-    def horizon(self, nlp: Any) -> int | str | None:
-        """What `total_steps` should be: a reference, a number, or `None` if the run has no end."""
-        training = nlp.config.interpolate()["training"]
-        max_steps, epochs = training["max_steps"], training["max_epochs"]
-        if 0 < epochs <= (max_steps or epochs):
-            batches = 0
-            for batches, _ in enumerate(training_batches(nlp, epochs)[1], 1):
-                if 0 < max_steps < batches:
-                    break
-            else:
-                return batches
-        if max_steps <= 0:
-            return None
-        in_file = entry(self.config(overridden=False), "training.max_steps") is not None
-        return "${training.max_steps}" if in_file else int(max_steps)
+    def score(self) -> float:
+        """The dev score now."""
 
 
-def training_batches(nlp: Any, epochs: int) -> tuple[dict[str, Any], Iterator[Any]]:
-    """The resolved `[training]` block, and its batches. No limit is 0 epochs; streaming is -1."""
-    from spacy.training.loop import create_train_batches
-    from spacy.util import registry, resolve_dot_names
+class Job(Protocol):
+    """A config as the user gave it. It is immutable, and its fields are plain JSON values."""
 
-    config = nlp.config.interpolate()
-    training = registry.resolve(config["training"])
-    (corpus,) = resolve_dot_names(config, [training["train_corpus"]])
-    return training, create_train_batches(nlp, corpus, training["batcher"], epochs)
+    def fingerprint(self) -> str:
+        """A hash of all that determines the scores."""
+
+    def values_for(self, settings: Settings, outline: Outline | None = None) -> dict[str, Any]:
+        """The config values, by dotted name, that must change to give `settings`."""
+
+    def text_with(self, values: Mapping[str, Any]) -> str:
+        """The user's file with `values` in it."""
+
+    def changed(self, values: Mapping[str, Any]) -> Job:
+        """The job with `values`, which take precedence over the user's overrides."""
+
+    def start(self) -> Run:
+        """Initialize the model."""
 
 
-@contextmanager
-def spacy_errors(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except ScheduleError:
-        raise
-    except Exception as error:
-        raise ScheduleError(f"{doing}: {explain(error)}") from error
+def read_job(
+    path: PathLike, overrides: Mapping[str, Any] | None, code: PathLike | None, gpu_id: int
+) -> Job:
+    return SpacyJob.read(path, overrides, code, gpu_id)
+
+
+def check_target(job: Job, config: PathLike, output: PathLike) -> Path:
+    """Find out before any training whether the result could be written."""
+    target = check_output(output, force=True)
+    if target.exists() and target.samefile(config):
+        raise ScheduleError("is the input, which is never changed. Name another file.", file=output)
+    job.text_with(job.values_for({"rate": {"@schedules": "schedgen.constant.v1", "value": 1}}))
+    return target
+
+
+def restore_job(fields: Mapping[str, Any]) -> Job:
+    """The job whose `vars` are `fields`."""
+    return SpacyJob(**fields)

@@ -2,180 +2,200 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sqlite3
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import SQLAlchemyError
 
 from ..errors import ScheduleError, describe_error
-from .candidates import SHAPES, Candidate, Tried, plan, significant
+from .candidates import SHAPES
+from .jobs import Settings
 from .processes import RunFailed
+from .records import Record
 
-VERSION = 1
+VERSION = 2  # 1 is a study with a number of trials, and 2 one with a budget
 HEARTBEAT = 3  # seconds
 GRACE = 30  # seconds without a heartbeat, after which a trial's worker counts as dead
 
-
-class _Sampler(optuna.samplers.BaseSampler):
-    """Gives the planned values while there are any, and TPE's after that."""
-
-    def __init__(self) -> None:
-        self.planned: dict[str, Any] = {}
-        self._tpe = optuna.samplers.TPESampler(n_startup_trials=2)
-
-    def infer_relative_search_space(self, study: Any, trial: Any) -> dict[str, Any]:
-        return {}
-
-    def sample_relative(self, study: Any, trial: Any, search_space: Any) -> dict[str, Any]:
-        return {}
-
-    def sample_independent(
-        self, study: Any, trial: Any, param_name: str, param_distribution: Any
-    ) -> Any:
-        if param_name in self.planned:
-            return self.planned[param_name]
-        return self._tpe.sample_independent(study, trial, param_name, param_distribution)
+_DETAILS = ("problem", "last_score", "steps", "seconds", "startup", "stopped")
 
 
-def _counts(trial: FrozenTrial) -> bool:
-    """A trial whose worker was stopped does not count: its candidate is tried again."""
-    return trial.state != TrialState.FAIL or "problem" in trial.user_attrs
+class _Storage(optuna.storages.RDBStorage):
+    def record_heartbeat(self, trial_id: int) -> None:
+        """This runs in a thread. If the database stays broken, the search itself reports it."""
+        with contextlib.suppress(SQLAlchemyError, optuna.exceptions.StorageInternalError):
+            super().record_heartbeat(trial_id)
+
+
+@contextlib.contextmanager
+def open_study(place: str | Path, name: str, identity: Mapping[str, Any]) -> Iterator[Study]:
+    """A study in a file or at a URL. Optuna is quiet inside the block, and as before after it."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield Study(_connect(place, name), dict(identity))
+    except Exception as error:
+        if (cause := _database_error(error)) is None or isinstance(error, ScheduleError):
+            raise
+        raise ScheduleError(f"the study's database failed: {cause}") from None
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _database_error(error: BaseException | None) -> str | None:
+    """The driver's own words, if a database error led to this one."""
+    while error is not None and not isinstance(error, SQLAlchemyError):
+        error = error.__cause__ or error.__context__
+    return None if error is None else describe_error(getattr(error, "orig", None) or error)[:300]
+
+
+def _connect(place: str | Path, name: str) -> optuna.Study:
+    url, options = str(place), {}
+    if isinstance(place, Path):  # opened directly: a URL cannot hold every file name
+        url = "sqlite:///study.db"
+        options["creator"] = lambda: sqlite3.connect(place, timeout=GRACE, check_same_thread=False)
+    for pause in (0.5, 1.0, 2.0, 0.0):  # workers that start together race to make the tables
+        try:
+            return optuna.create_study(
+                storage=_Storage(url, options, heartbeat_interval=HEARTBEAT, grace_period=GRACE),
+                study_name=name,
+                sampler=optuna.samplers.RandomSampler(),  # the plan gives every value
+                direction="maximize",
+                load_if_exists=True,
+            )
+        except Exception as error:
+            cause = describe_error(error.__cause__ or error)[:300]
+            time.sleep(pause)
+    raise ScheduleError(f"the study's database cannot be opened: {cause}")
 
 
 class Study:
-    def __init__(self, place: str | Path, name: str, fingerprint: str) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
-        self._sampler = _Sampler()
-        self._study = self._open(place, name)
-        self._name, self._identity = name, {"version": VERSION, "config": fingerprint}
-        if self.note("survey") is None and not self._study.trials:  # a failed start binds nobody
-            self._study.set_user_attr("identity", self._identity)
+    def __init__(self, study: optuna.Study, identity: dict[str, Any]) -> None:
+        self._study, self._identity = study, identity
+        if self.note("survey") is None and not study.trials:  # a failed start binds nobody
+            study.set_user_attr("identity", identity)
         self._check_identity()
 
-    def _open(self, place: str | Path, name: str) -> optuna.Study:
-        url, options = str(place), {}
-        if isinstance(place, Path):  # opened directly: a URL cannot hold every file name
-            url = "sqlite:///study.db"
-            options["creator"] = lambda: sqlite3.connect(place, GRACE, check_same_thread=False)
-        for pause in (0.5, 1.0, 2.0, 0.0):  # workers that start together race to make the tables
-            try:
-                storage = optuna.storages.RDBStorage(
-                    url, options, heartbeat_interval=HEARTBEAT, grace_period=GRACE
-                )
-                return optuna.create_study(
-                    storage=storage,
-                    study_name=name,
-                    sampler=self._sampler,
-                    direction="maximize",
-                    load_if_exists=True,
-                )
-            except Exception as error:
-                cause = describe_error(error.__cause__ or error)[:300]
-                time.sleep(pause)
-        raise ScheduleError(f"the study's database cannot be opened: {cause}")
-
     def _check_identity(self) -> None:
-        stored = self.note("identity") or {}
+        stored, name = self.note("identity") or {}, self._study.study_name
         if stored.get("version", VERSION) > VERSION:
-            raise ScheduleError(
-                f"the study {self._name!r} is from a newer release: upgrade schedgen."
-            )
-        if stored != self._identity:
-            raise ScheduleError(
-                f"the study {self._name!r} was begun with a different config, overrides or code, "
-                "so its scores do not apply. Name another with --study, or use another output."
-            )
+            raise ScheduleError(f"the study {name!r} is from a newer release: upgrade schedgen.")
+        if stored == self._identity:
+            return
+        begun = "with a different config, overrides or code, so its scores do not apply"
+        if stored.get("config") == self._identity["config"]:
+            begun = "without --budget"
+            if "search" in stored:
+                begun = f"with --budget and --search {','.join(stored['search'])}"
+        raise ScheduleError(
+            f"the study {name!r} was begun {begun}. Name another with --study, or use another "
+            "output."
+        )
 
     def note(self, key: str) -> Any:
         return self._study.user_attrs.get(key)
 
     def set_note(self, key: str, value: Any) -> None:
+        """The first worker's value stands."""
         self._check_identity()
-        self._study.set_user_attr(key, value)
+        if self.note(key) is None:
+            self._study.set_user_attr(key, value)
 
-    def trials(self) -> list[FrozenTrial]:
-        return [trial for trial in self._study.trials if _counts(trial)]
+    def _trials(self) -> list[FrozenTrial]:
+        """A trial whose worker was stopped does not count: its settings are tried again."""
+        trials = self._study.trials
+        return [t for t in trials if t.state != TrialState.FAIL or "problem" in t.user_attrs]
 
-    def candidates(self) -> list[Candidate]:
-        return [candidate for candidate, _ in _tried(self.trials())]
+    def records(self) -> list[Record]:
+        return _records(self._trials())
 
     def work(
-        self, budget: int, start: float, train: Callable[[int, Candidate | None], float]
+        self,
+        choose: Callable[[list[Record]], Settings | None],
+        train: Callable[[int, Settings, list[Record]], dict[str, Any]],
+        finished: Callable[[Record], None],
+        deadline: float = math.inf,
     ) -> None:
-        """Run trials until the baseline and `budget` others have ended, here or elsewhere."""
+        """Run trials until `choose` has no more and no other worker is running one.
+
+        `choose` returns empty settings for the baseline. `train` returns a score and details.
+        """
+        own: list[int] = []
 
         def objective(trial: optuna.Trial) -> float:
-            earlier = self._earlier(trial.number)
-            if not _has_room(earlier, budget):
+            earlier = self._earlier(trial.number, deadline)
+            if (settings := choose(earlier)) is None:
                 raise RunFailed("another worker took the last trial")
-            candidate = None
-            if any(t.user_attrs["candidate"] is None for t in earlier):
-                candidate = self._choose(trial, start, _tried(earlier), budget)
-            trial.set_user_attr("candidate", candidate and asdict(candidate))
+            trial.set_user_attr("candidate", settings or None)
+            own.append(trial.number)
+            _show_as_parameters(trial, settings)
             try:
-                return train(trial.number, candidate)
+                result = train(trial.number, settings, earlier)
             except RunFailed as error:
                 trial.set_user_attr("problem", str(error))
                 raise
+            for key in _DETAILS:
+                if key in result:
+                    trial.set_user_attr(key, result[key])
+            return float(result["score"])
 
-        while True:
+        while time.monotonic() < deadline:
             self._check_identity()
             optuna.storages.fail_stale_trials(self._study)
-            trials = self.trials()
-            if _has_room(trials, budget):
-                try:
+            trials = self._trials()
+            if choose(_records(trials)) is not None:
+                # This worker may have been asleep, so that another gave its trial up.
+                with contextlib.suppress(optuna.exceptions.UpdateFinishedTrialError):
                     self._study.optimize(objective, n_trials=1, catch=(RunFailed,))
-                except optuna.exceptions.UpdateFinishedTrialError:
-                    continue  # this worker was asleep, and another gave its trial up
+                for record in self.records():
+                    if record.number in own:
+                        finished(record)
+                own.clear()
             elif all(trial.state.is_finished() for trial in trials):
                 return
             else:
-                time.sleep(1)
+                time.sleep(0.5)
 
-    def _earlier(self, number: int) -> list[FrozenTrial]:
+    def _earlier(self, number: int, deadline: float) -> list[Record]:
         """The trials before this one, once each has said what it tries, so that none is doubled."""
-        deadline = time.monotonic() + GRACE
+        deadline = min(deadline, time.monotonic() + GRACE)
         while True:
-            earlier = [trial for trial in self.trials() if trial.number < number]
-            told = [trial for trial in earlier if "candidate" in trial.user_attrs]
-            if len(told) == len(earlier) or time.monotonic() > deadline:
-                return told
+            earlier = [trial for trial in self._trials() if trial.number < number]
+            if len(known := _records(earlier)) == len(earlier) or time.monotonic() > deadline:
+                return known
             time.sleep(0.2)
 
-    def _choose(
-        self, trial: optuna.Trial, start: float, tried: list[Tried], budget: int
-    ) -> Candidate:
-        planned = plan(start, tried, budget)
-        self._sampler.planned = {}
-        if planned is not None:
-            self._sampler.planned = {
-                "shape": planned.shape,
-                f"peak_{planned.shape}": planned.peak,
-                "warmup": planned.warmup,
-            }
-        centre = planned.peak if planned else max(tried, key=lambda t: t[1] or -math.inf)[0].peak
-        shape = trial.suggest_categorical("shape", list(SHAPES))
-        peak = trial.suggest_float(f"peak_{shape}", centre / 4, centre * 4, log=True)
-        warmup = trial.suggest_float("warmup", 0.01, 0.4, log=True)
-        return Candidate(shape, significant(peak), round(warmup, 2))
+
+def _show_as_parameters(trial: optuna.Trial, settings: Settings) -> None:
+    """For Optuna's own plots and tables. We read the settings from the trial's attributes."""
+    for name, value in settings.items():
+        if name == "shape":
+            sampler = optuna.samplers.RandomSampler()
+            trial.study.sampler = optuna.samplers.PartialFixedSampler({name: value}, sampler)
+            trial.suggest_categorical(name, list(SHAPES))
+        else:
+            label = f"peak_{settings['shape']}" if name == "peak" else name
+            trial.suggest_float(label, value, value, log=name in ("peak", "warmup"))
 
 
-def _has_room(trials: list[FrozenTrial], budget: int) -> bool:
-    baselines = sum(trial.user_attrs.get("candidate", ...) is None for trial in trials)
-    return not baselines or len(trials) - baselines < budget
-
-
-def _tried(trials: list[FrozenTrial]) -> list[Tried]:
+def _records(trials: list[FrozenTrial]) -> list[Record]:
     return [
-        (Candidate(**saved), -math.inf if "problem" in trial.user_attrs else trial.value)
+        Record(
+            trial.number,
+            trial.user_attrs["candidate"] or {},
+            trial.value,
+            **{key: trial.user_attrs[key] for key in _DETAILS if key in trial.user_attrs},
+        )
         for trial in trials
-        if (saved := trial.user_attrs.get("candidate"))
+        if "candidate" in trial.user_attrs
     ]

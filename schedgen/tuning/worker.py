@@ -2,59 +2,86 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import os
 import sys
+import time
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import Any
 
 from ..errors import explain
-from ..integrations.spacy.layout import LOGGER, find_logger
-from .jobs import Job
+from .jobs import Job, restore_job
 from .processes import RunFailed
-from .range_test import range_test
+from .suggestions import curve_of, for_pipeline
+from .sweeps import Sweep
+from .valleys import peak_for
+
+_COARSE_STEPS = 80  # a pretrained encoder's updates are slow, and short runs refine the result
 
 Report = Callable[[int, int], None]
+Clock = Callable[[], float]  # the seconds since the parent started this process
 
 
-def survey(job: Job, report: Report) -> dict[str, Any]:
-    found = range_test(job, lambda _, done, total: report(done, total))
-    return {"peak": found.peak, "total_steps": found.total_steps}
+def find_peak(job: Job, report: Report, clock: Clock) -> dict[str, Any]:
+    """Where a search with a number of trials starts."""
+    run = job.start()
+    outline, sweep = run.outline(), Sweep()
+    valley = curve_of(run.losses(sweep.rates()), sweep, lambda _, *counts: report(*counts)).valley
+    peak = valley and peak_for(valley, outline.steps, outline.plain_sgd)
+    return {"peak": peak or outline.peak_rate, "total_steps": outline.steps}
 
 
-def train(job: Job, report: Report) -> float:
-    """The best dev score of a whole run: the one that its `model-best` would have."""
-    import spacy
-    from spacy.training import loop
+def survey(job: Job, report: Report, clock: Clock, seconds: float) -> dict[str, Any]:
+    """Where a search with a budget starts, and how fast the model trains."""
+    times: list[float] = []
 
-    scores: list[float] = []
-    steps = iter(range(1, sys.maxsize))
+    def note(_: str, done: int, total: int) -> None:
+        times.append(clock())
+        report(done, total)
 
-    def log_step(info: dict[str, Any] | None) -> None:
-        report(next(steps), total)
-        if info is not None:
-            if not all(map(math.isfinite, [info["score"], *info["losses"].values()])):
-                raise RunFailed(f"diverged by step {info['step']}")
-            scores.append(float(info["score"]))
-
-    spacy.registry.loggers.register(
-        "schedgen.trial", func=lambda: lambda *_: (log_step, lambda: None)
-    )
-    config = job.config()
-    # The user's logger would record every trial as a run. Ours stays, to feed any plateau.
-    own = find_logger(config)
-    config["training"]["logger"] = {
-        "@loggers": LOGGER,
-        "metric": own[1].get("metric", "score") if own else "score",
-        "console_output": False,
-        "logger": {"@loggers": "schedgen.trial"},
+    sweep = Sweep(out_of_time=lambda: times[-1] - times[0] > seconds)
+    found = for_pipeline(job, sweep, note, replace(sweep, steps=_COARSE_STEPS))
+    gaps = sorted(b - a for a, b in itertools.pairwise(times)) or [0.0]
+    return {
+        "outline": asdict(found.outline),
+        "peak": found.main.peak or found.outline.peak_rate,
+        "scales": found.scales(),
+        "startup": times[0],
+        "seconds_per_step": gaps[len(gaps) // 2],
     }
-    nlp = job.pipeline(config)
-    max_steps = nlp.config.interpolate()["training"]["max_steps"]
-    total = max_steps + 1 if max_steps > 0 else 0
-    loop.train(nlp, None, use_gpu=job.gpu_id, stdout=sys.stderr)
-    return max(scores)
+
+
+def train(
+    job: Job,
+    report: Report,
+    clock: Clock,
+    short: bool = False,
+    stop_step: float = math.inf,
+    stop_seconds: float = math.inf,
+) -> dict[str, Any]:
+    """The best dev score of a run: the one that its `model-best` would have.
+
+    A `short` run is evaluated only at its end.
+    """
+    run = job.start()
+    length, startup = run.length(), clock()
+    scores, stopped, step = [], False, 0
+    for step, score in enumerate(run.scores(evaluate=not short)):
+        report(step + 1, length + 1 if length else 0)
+        stopped = step != length and (step >= stop_step or clock() > stop_seconds)
+        if score is None and (stopped or (short and step == length)):
+            score = run.score()
+        if score is not None:
+            if not math.isfinite(score):
+                raise RunFailed(f"diverged by step {step}")
+            scores.append(score)
+        if stopped:
+            break
+    details = {"last_score": scores[-1], "steps": step, "startup": startup, "stopped": stopped}
+    return {"score": max(scores), **details}
 
 
 def main() -> None:
@@ -65,15 +92,19 @@ def main() -> None:
         print(json.dumps(message), file=channel, flush=True)
 
     request = json.load(sys.stdin)
-    task = survey if request["task"] == "survey" else train
+    tasks: dict[str, Callable[..., Any]] = {f.__name__: f for f in (find_peak, survey, train)}
+    if request["job"].get("code"):
+        sys.path.append(os.getcwd())  # for what the user's code imports
     try:
-        send(result=task(Job(**request["job"]), lambda *counts: send(progress=counts)))
+        result = tasks[request["task"]](
+            restore_job(request["job"]),
+            lambda *counts: send(progress=counts),
+            lambda: time.time() - request["began"],
+            **request["options"],
+        )
+        send(result=result)
     except RunFailed as error:
         send(problem=str(error))
     except Exception as error:
         cause = explain(error)  # some components raise when their scores turn to NaN
         send(problem=f"{'diverged' if 'NaN' in cause else 'crashed'}: {cause}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,123 @@
+"""`sweep` and `find-lr`, on tiny models. benchmarks/ has the real measurements."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from pipelines import train_here, write_config
+from support import python
+
+import schedgen as sg
+from schedgen._core.config_text import load
+from schedgen.tuning import find_lr, sweep
+
+RATES = np.geomspace(1e-6, 100, 200)
+
+
+def descent(curvature, offset=0.0):
+    """Gradient descent on a parabola, which diverges at rates over 2 / curvature."""
+    position = [1.0]
+
+    def update(rate):
+        position[0] -= rate * curvature * position[0]
+        return position[0] * position[0] + offset
+
+    return update
+
+
+@pytest.mark.parametrize("offset", [0.0, -3.0])
+@pytest.mark.parametrize("curvature", [1.0, 100.0])
+def test_sweep_suggests_a_rate_that_is_stable_and_fast(curvature, offset):
+    found = sweep(descent(curvature, offset))
+    assert 0.1 / curvature < found.peak < 2 / curvature
+    assert len(found.rates) < 200 and found.rates == pytest.approx(RATES[: len(found.rates)])
+
+
+def test_sweep_gives_a_block_for_the_run():
+    found = sweep(descent(1.0), total_steps=1000)
+    assert found.peak < sweep(descent(1.0)).peak
+    assert f"peak = {found.peak}" in found.block and "total_steps = 1000" in found.block
+
+
+@pytest.mark.parametrize(
+    ("update", "options", "problem"),
+    [
+        (lambda rate: None, {}, "sweep: update returned None"),
+        (lambda rate: np.ones(3), {}, "as one number"),
+        (0.1, {}, "not a function"),
+        (abs, {"start": 1, "end": 0.1}, "must be above start"),
+        (abs, {"total_steps": 0}, "total_steps"),
+    ],
+)
+def test_sweep_rejects_bad_input(update, options, problem):
+    with pytest.raises(sg.ScheduleError, match=problem):
+        sweep(update, **options)
+
+
+def test_a_loss_that_is_not_finite_ends_the_sweep():
+    found = sweep(lambda rate: math.nan)
+    assert (found.peak, found.losses) == (None, []) and "lower start" in found.reason
+
+
+@pytest.mark.slow
+def test_find_lr_end_to_end(tmp_path):
+    pytest.importorskip("matplotlib")
+    config = write_config(tmp_path)
+    before = config.read_bytes()
+    done = python(
+        "-m",
+        "schedgen",
+        "find-lr",
+        config,
+        "--json",
+        "-o",
+        tmp_path / "a.png",
+        "--training.batcher.size",
+        8,
+    )
+    found = json.loads(done.stdout)
+    assert 1e-3 < found["peak"] < 0.3 and len(found["rates"]) <= 200
+    assert found["rates"][:3] == pytest.approx(RATES[:3])
+    assert found["losses"][0] == pytest.approx(0.75, abs=0.01)  # an even guess among four tags
+    assert f"peak = {found['peak']}" in found["block"] and 'total_steps = "100%"' in found["block"]
+    assert (tmp_path / "a.png").exists() and config.read_bytes() == before
+
+
+@pytest.mark.slow
+def test_the_block_follows_a_run_that_epochs_end(tmp_path):
+    config = write_config(tmp_path, {"training.max_steps": 0, "training.max_epochs": 2})
+    found = find_lr(config, steps=20, end=1e-5)
+    assert (found.peak, found.block, found.total_steps) == (None, None, 2 * 600 // 4)
+
+
+@pytest.mark.slow
+def test_a_run_that_patience_ends_gets_a_decay_of_its_own_length(tmp_path):
+    changes = {"training.max_steps": 20000, "training.patience": 100, "training.batcher.size": 30}
+    config, written = write_config(tmp_path, changes), tmp_path / "new.cfg"
+    config.write_bytes(b"\xef\xbb\xbf# caf\xe9\r\n" + config.read_bytes().replace(b"\n", b"\r\n"))
+    found = find_lr(config, write=written)
+    steps = 6 * 600 // 30
+    assert f"total_steps = {steps}" in found.block  # so it is right when it is pasted alone
+    training = load(written)["training"]
+    assert (training["max_steps"], training["patience"]) == (steps, 0)
+    assert sg.from_config(written, steps=steps).at([12, steps]).tolist() == [found.peak, 0]
+    assert written.read_bytes().startswith(b"\xef\xbb\xbf# caf\xe9\r\n[paths]\r\n")
+    with pytest.raises(sg.ScheduleError, match="--force"):
+        find_lr(config, write=written)
+    with pytest.raises(sg.ScheduleError, match="is the input"):
+        find_lr(config, write=config, force=True)
+
+
+@pytest.mark.slow
+def test_one_component_is_tested_while_the_others_keep_their_rates(tmp_path):
+    """With the optimizer's rate at zero, only a rate that reaches the tagger can lower the loss."""
+    config = write_config(tmp_path, {"training.optimizer.learn_rate": 0.0})
+    found = find_lr(config, component="tagger", write=tmp_path / "new.cfg", end=1000)
+    assert min(found.smoothed) < found.losses[0] / 2
+    assert list(found.changes) == ["training.before_update"]
+    before, (after, _) = train_here(config)[0], train_here(tmp_path / "new.cfg")
+    same = [before.get_pipe(n).to_bytes() == after.get_pipe(n).to_bytes() for n in after.pipe_names]
+    assert same == [True, False]
+    with pytest.raises(sg.ScheduleError, match="Did you mean 'tagger'"):
+        find_lr(config, component="tager")

@@ -1,0 +1,201 @@
+"""Tiny runs of `tune`. benchmarks/ has the real measurements."""
+
+import json
+import os
+import shutil
+import warnings
+
+import pytest
+from pipelines import train_here, write_config
+from support import FIXTURES, python
+
+import schedgen as sg
+from schedgen._core.config_text import load
+from schedgen.tuning import processes, tune
+from schedgen.tuning.jobs import read_job
+
+optuna = pytest.importorskip("optuna")
+pytestmark = pytest.mark.slow
+
+CODE = """
+import os, pathlib, signal, spacy, thinc.api
+
+@spacy.registry.optimizers("fragile.v1")
+def fragile(learn_rate):
+    optimizer = thinc.api.Adam(learn_rate)
+    marker = pathlib.Path(__file__).with_name("crash")
+    if optimizer.schedules and marker.exists():  # the first trial with a schedule dies
+        marker.unlink()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return optimizer
+"""
+
+
+def test_tune_end_to_end(tmp_path):
+    changes = {
+        "training.max_steps": 10,
+        "training.optimizer": {"@optimizers": "fragile.v1", "learn_rate": 1e-9},
+    }
+    config, output, code = (
+        write_config(tmp_path, changes),
+        tmp_path / "tuned?.cfg",
+        tmp_path / "code.py",
+    )
+    before = config.read_text()
+    config.write_text(before, newline="\r\n")
+    code.write_text(CODE)
+    (tmp_path / "crash").touch()
+
+    with pytest.raises(sg.ScheduleError, match=r"range test.*absent\.spacy"):
+        tune(config, output, code=code, overrides={"paths.train": "absent.spacy"})
+    first = tune(config, output, trials=1, code=code)
+    assert first.trials[1].problem.startswith("crashed: exit status -9")
+    assert first.best is None and not output.exists()
+
+    said = python(
+        "-m", "schedgen", "tune", config, "-o", output, "--trials", 2, "--code", code
+    ).stdout
+    assert "your own" in said and "crashed" in said and "Trial 2 scored" in said
+    again = tune(config, output, trials=2, code=code)  # it has nothing left to run
+    assert again.trials[:2] == first.trials and again.best.score > again.baseline.score
+    assert output.read_bytes().count(b"\r\n") == output.read_text().count("\n")
+    rate = sg.from_config(output, steps=10)
+    assert (rate.at(1), rate.length) == (again.best.peak, 10)
+    tuned, given = load(output), load(config)
+    assert (
+        tuned["training"].pop("optimizer") != given["training"].pop("optimizer") and tuned == given
+    )
+    assert config.read_text() == before and (tmp_path / "tuned?.cfg.db").exists()
+
+    with pytest.raises(sg.ScheduleError, match="different config"):
+        tune(config, output, code=code, overrides={"training.max_steps": 11})
+    with pytest.raises(sg.ScheduleError, match="is the input"):
+        tune(config, config, force=True)
+    output.write_text(output.read_text().replace('"10%"', '"11%"'))
+    with pytest.raises(sg.ScheduleError, match="--force"):
+        tune(config, output, code=code)
+
+
+def test_a_trial_that_diverges_is_reported_as_such(tmp_path):
+    job = read_job(write_config(tmp_path), {"training.optimizer.learn_rate": 1e38}, None, -1)
+    with pytest.raises(processes.RunFailed, match="diverged"):
+        processes.run("train", job, lambda *_: None)
+
+
+def test_a_trial_scores_what_spacy_train_does_and_imports_no_stray_file(tmp_path, monkeypatch):
+    config = write_config(
+        tmp_path, {"training.max_steps": 5, "training.optimizer.learn_rate": 1e-4}, ner=True
+    )
+    train_here(config, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for name in ("tokenize", "cupy"):
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w'); raise ImportError")
+    found = processes.run("train", read_job(config, None, None, -1), lambda *_: None)
+    meta = json.loads((tmp_path / "model-best" / "meta.json").read_text())
+    weighted = (meta["performance"]["tag_acc"] + meta["performance"]["ents_f"]) / 2
+    assert 0.3 < found["score"] == pytest.approx(weighted)
+    assert found["score"] < 1 and not (tmp_path / "imported").exists()
+
+
+def stored_study(version, config, output):
+    """A copy of a fixture, made to belong to `config`."""
+    shutil.copy(FIXTURES / version / "study.db", f"{output}.db")
+    study = optuna.load_study(study_name="schedgen", storage=f"sqlite:///{output}.db")
+    fingerprint = read_job(config, None, None, -1).fingerprint()
+    study.set_user_attr("identity", study.user_attrs["identity"] | {"config": fingerprint})
+
+
+def test_a_study_of_format_1_opens_and_the_result_keeps_bytes_link_and_mode(tmp_path):
+    """The fixture has a baseline and two trials, one of which diverged."""
+    config, output, real = write_config(tmp_path), tmp_path / "link.cfg", tmp_path / "real.cfg"
+    head = b"\xef\xbb\xbf# caf\xe9\r\n"
+    config.write_bytes(head + config.read_bytes().replace(b"\n", b"\r\n"))
+    real.touch(0o600)
+    output.symlink_to(real)
+    stored_study("v1", config, output)
+    optuna.logging.set_verbosity(optuna.logging.INFO)
+    tune(config, output, trials=2, force=True)  # what it imports may add filters of its own
+    filters = list(warnings.filters)
+
+    # What the first release wrote is the study's own, too.
+    real.write_bytes(real.read_bytes().replace(b'"100%"', b"100"))
+    found = tune(config, output, trials=2)
+    assert [(t.score, t.problem) for t in found.trials] == [
+        (0.5, None),
+        (0.6, None),
+        (None, "diverged"),
+    ]
+    written = real.read_bytes()
+    assert written.startswith(head) and written.count(b"\n") == written.count(b"\r\n")
+    assert b'total_steps = "100%"' in written
+    assert output.is_symlink() and os.stat(real).st_mode & 0o777 == 0o600
+    assert (optuna.logging.get_verbosity(), warnings.filters) == (optuna.logging.INFO, filters)
+    assert not any(entry[2] is optuna.exceptions.ExperimentalWarning for entry in filters)
+    with pytest.raises(sg.ScheduleError, match="begun without --budget"):
+        tune(config, output, budget=60)
+
+
+def test_a_study_of_format_2_opens(tmp_path):
+    config, output = write_config(tmp_path), tmp_path / "tuned.cfg"
+    stored_study("v2", config, output)
+    found = tune(config, output, budget="1m", trials=1)
+    assert [t.short for t in found.trials] == [False] * 3
+    assert load(output)["training"]["max_steps"] == found.best.steps
+
+
+def test_a_database_that_fails_during_a_trial_is_one_line(tmp_path):
+    config, output, code = write_config(tmp_path), tmp_path / "tuned.cfg", tmp_path / "code.py"
+    code.write_text(
+        f"import sqlite3\ndatabase = sqlite3.connect('{output}.db')\n"
+        "if database.execute('select count(*) from trials').fetchone()[0]:\n"
+        "    database.executescript('drop table trial_heartbeats; drop table trial_values')\n"
+    )
+    done = python("-m", "schedgen", "tune", config, "-o", output, "--code", code, check=False)
+    said = [line for line in done.stderr.splitlines() if not line.startswith(("range", "trial"))]
+    assert done.returncode == 2 and len(said) == 1 and "database failed" in said[0], done.stderr
+
+
+HANG = """
+import pathlib, time, spacy
+
+@spacy.registry.callbacks("hang.v1")
+def hang():
+    def before_update(nlp, info):
+        if nlp.config["training"]["dropout"] > 0.1:
+            time.sleep(10**6)
+    return before_update
+"""
+
+
+def test_a_trial_that_hangs_is_ended_and_the_search_goes_on(tmp_path):
+    config = write_config(tmp_path, {"training.before_update": {"@callbacks": "hang.v1"}})
+    (code := tmp_path / "code.py").write_text(HANG)
+    seen = []
+    found = tune(
+        config,
+        tmp_path / "tuned.cfg",
+        budget="5m",
+        trials=2,
+        search="dropout",
+        code=code,
+        on_trial=lambda *report: seen.append(report),
+    )
+    assert [t.changes for t in found.trials[1:]] == [{"training.dropout": d} for d in (0.25, 0.0)]
+    assert found.trials[1].problem.startswith("timed out") and found.trials[2].score > 0
+    assert [trial for trial, _ in seen] == found.trials and 300 > seen[0][1] > seen[2][1]
+
+
+def test_a_budget_on_a_run_that_patience_ends(tmp_path):
+    changes = {"training.max_steps": 0, "training.patience": 20, "training.batcher.size": 100}
+    config = write_config(tmp_path, changes | {"training.optimizer.learn_rate": 0.0})
+    output = tmp_path / "tuned.cfg"
+    done = python("-m", "schedgen", "tune", config, "-o", output, "--budget", "5m", "--trials", 1)
+    assert "trial 1: scored" in done.stderr and " left" in done.stderr
+    assert "times the baseline's" in done.stdout
+    tuned, given = load(output)["training"], load(config)["training"]
+    assert {key for key in tuned if tuned[key] != given[key]} == {
+        "max_steps",
+        "patience",
+        "optimizer",
+    }
+    assert train_here(output)[1].table()[-1]["#"] == tuned["max_steps"] == 40  # over six epochs
