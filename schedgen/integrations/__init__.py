@@ -1,1 +1,1 @@
-"""One module for each host. Import the one you need: none is loaded here."""
+"""One module for each framework. Import the one you need: none is loaded here."""

@@ -20,12 +20,19 @@ class _PerUpdate(AcceleratedScheduler):  # type: ignore[misc]
     def observe(self, metric: Any) -> None:
         self.scheduler.observe(metric)
 
+    def seek(self, step: int) -> None:
+        self.scheduler.seek(step)
+
 
 def per_update(accelerator: Accelerator, scheduler: Scheduler) -> _PerUpdate:
     """Use this in place of `accelerator.prepare(scheduler)`.
 
     The result's `step()` may be called after every batch: it advances once for each real update,
     whatever the number of processes. `accelerator.save_state` saves it.
+
+    Args:
+        accelerator: The run's `Accelerator`.
+        scheduler: A `Scheduler` on the optimizer that `accelerator.prepare` returned.
     """
     if not isinstance(scheduler, Scheduler) or not isinstance(
         scheduler.optimizer, AcceleratedOptimizer

@@ -2,41 +2,70 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ._metrics import report
+from ._torch.reporting import Reporter
 from .torch import Scheduler
 
 __all__ = ["PlateauCallback", "per_update"]
 
 
 def per_update(scheduler: Scheduler) -> Any:
-    """What `configure_optimizers` returns for the scheduler to advance once an update."""
+    """What `configure_optimizers` returns for the scheduler to advance once an update.
+
+    Args:
+        scheduler: A `Scheduler` on the module's optimizer.
+    """
     return {
         "optimizer": scheduler.optimizer,
         "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
     }
 
 
-class PlateauCallback(Callback):
-    """Report the logged `metric` after each validation to the trainer's `Scheduler`s."""
+class PlateauCallback(Reporter, Callback):
+    """Report a logged metric to the plateaus of the trainer's `Scheduler`s.
+
+    It reports after each validation. If there is no validation, or the metric is ready only when
+    a training epoch ends, it reports then.
+
+    Args:
+        metric: The name given to `self.log`.
+    """
+
+    _by_epoch = False
+    _reported_at = -1  # the global step of the last report
 
     def __init__(self, metric: str) -> None:
         self.metric = metric
-        self._heard_at = -1
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._by_epoch = False
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Once an update: a run resumed in mid-epoch repeats its checkpoint's validation.
-        fresh = trainer.global_step != self._heard_at
-        if fresh and trainer.state.fn == "fit" and not trainer.sanity_checking:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            if self.metric not in trainer.callback_metrics and math.isfinite(
+                trainer.num_training_batches
+            ):
+                self._by_epoch = True  # later validations would find the previous epoch's value
+            if not self._by_epoch:
+                self._report_once(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._by_epoch or not trainer.enable_validation:
+            self._report_once(trainer)
+
+    def _report_once(self, trainer: Trainer) -> None:
+        # A run resumed in mid-epoch repeats its checkpoint's validation.
+        if trainer.global_step != self._reported_at:
             schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
-            report(schedulers, self.metric, trainer.callback_metrics)
-            self._heard_at = trainer.global_step
+            self._report(schedulers, trainer.callback_metrics)
+            self._reported_at = trainer.global_step
 
     def state_dict(self) -> dict[str, Any]:
-        return {"heard_at": self._heard_at}
+        return {"heard_at": self._reported_at}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._heard_at = state_dict["heard_at"]
+        self._reported_at = state_dict["heard_at"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Mapping
 from functools import partial
@@ -13,28 +12,42 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from .._core import arguments as check
-from .._core.calls import curve_of
-from .._core.running import ScheduleSet, observe_all, read_metric
-from ..combinators import skip
-from ..errors import ScheduleError, brief
-from ..schedule import Schedule, ScheduleLike, coerce
+from .._core.calls import call_of, rebuild
+from .._core.running import ScheduleSet
+from ..errors import ScheduleError, UnsupportedError
+from ..registration import get
+from ..schedule import Schedule, restore
+from ._metrics import observe_score
+from ._sources import Source, read_schedule
+from ._torch import callers, original, pickling, resuming, saved
+from ._torch.layout import Layout
+from ._torch.ranks import agreed
+from ._torch.watch import Watch
+from ._torch.writer import Writer
 
 __all__ = ["Scheduler"]
 
-PerGroup = ScheduleLike | Mapping[int | str, ScheduleLike]
-Group = dict[str, Any]
+PerGroup = Source | Mapping[int | str, Source]
 
-_BETAS = {"beta1": 0, "beta2": 1}
+# Lightning pickles a module's hyperparameters into its checkpoints, which `torch.load` reads with
+# `weights_only`. These three build a schedule from registered names and data, as a config does.
+if hasattr(torch.serialization, "add_safe_globals"):
+    torch.serialization.add_safe_globals([restore, rebuild, get])
 
 
 class Scheduler(LRScheduler):
     """Set an optimizer's rate, and any of its other numbers, from schedules.
 
-    `schedule` is the rate or, with `relative`, a multiplier of each group's own base rate.
-    `others` schedule keys such as `momentum`, `weight_decay`, `beta1` and `beta2`. Each may be a
-    dict by group index or group "name". Call `step()` once after each update.
+    Call `step()` once after each update. The schedules start from where they stand, and are never
+    moved. Each may also be an expression or an `@schedules` dict, or a dict of any of these by
+    group index or group "name".
 
-    It takes the schedules from where they stand, and never moves them.
+    Args:
+        optimizer: A torch optimizer.
+        schedule: The rate. One schedule for all groups is multiplied by each one's `lr_scale`.
+        relative: Whether `schedule` multiplies each group's own base rate.
+        **others: Schedules for keys such as `momentum`, `weight_decay`, `beta1` and `beta2`.
+            Where only some groups have 0, as those without weight decay do, they keep it.
     """
 
     def __init__(
@@ -50,49 +63,137 @@ class Scheduler(LRScheduler):
             raise check.refuse("Scheduler: optimizer", optimizer, "is not a torch Optimizer.")
         if "lr" in others:
             raise ScheduleError("the rate is `schedule`. Leave out lr=.", function="Scheduler")
+        relative = check.flag("Scheduler: relative", relative)
+        groups, run = optimizer.param_groups, callers.lightning_run()
         self.optimizer = optimizer
-        self._relative = check.flag("Scheduler: relative", relative)
-        self._keys = ["lr", *others]
-        self._schedules: dict[str, Schedule] = {}  # "lr" for all groups, "lr.1" for group 1
+        self._schedules: dict[str, Schedule] = {}
         for key, given in {"lr": schedule, **others}.items():
             label = f"Scheduler: {'schedule' if key == 'lr' else key}"
-            for name, source in self._by_group(key, label, given).items():
-                self._schedules[name] = skip(coerce(label, source), 0)
-        self._reactive = any(curve_of(s).trackers for s in self._schedules.values())
-        self._plan: list[list[tuple[str, str]]] = []  # for each group: (key, schedule's name)
-        self._starts: dict[str, float] = {}
+            for name, source in original.by_name(groups, key, label, given).items():
+                theirs = read_schedule(label, source, run)
+                self._schedules[name] = Schedule(call_of(theirs)).seek(theirs.step)
+        self._origins = {name: each.step for name, each in self._schedules.items()}
+        self._offset = next(iter(self._origins.values()), 0)  # of `last_epoch` from the position
         self._step_count = 0  # Accelerate's wrapper writes to it
-        self.step()
+        names, count = list(self._schedules), len(groups)
+        layout = Layout(optimizer, names, ["lr", *others], relative, original=count, known=count)
+        guessed = all("initial_lr" not in group for group in groups)
+        original.take_in(layout)
+        self._connect(layout)
+        self._guessed_bases = guessed
+        self._writer.write(self._running.advance())
+
+    def _connect(self, layout: Layout) -> None:
+        """Set up all that a pickle leaves out."""
+        self._running, self._writer = ScheduleSet(self._schedules), Writer(layout)
+        self._watch = Watch(self, layout.optimizer, self._running)
+        self._loaded, self._guessed_bases = saved.Saved(), False
         # Loading the optimizer's state brings back the checkpoint's rates; the code's must win.
-        inner = getattr(optimizer, "optimizer", optimizer)  # Accelerate's wrapper takes no hooks
-        inner.register_load_state_dict_post_hook(partial(_reapply, weakref.ref(self)))
+        if "_optimizer_load_state_dict_post_hooks" in vars(layout.optimizer):
+            hook = partial(_after_loading, weakref.ref(self))
+            layout.optimizer.register_load_state_dict_post_hook(hook)
 
     def step(self, metric: Any = None) -> None:
-        """Set the next update's values, after reporting `metric` if there is one."""
-        if len(self.optimizer.param_groups) != len(self._plan):
-            self._plan_groups()
-        if metric is not None and self._reactive:
-            observe_all(self._schedules.values(), _agreed(metric))
-        self._values = {name: next(schedule) for name, schedule in self._schedules.items()}
-        self._apply()
+        """Set the next update's values.
+
+        Args:
+            metric: A number to report to the plateaus first, as `observe` does.
+        """
+        watch = self._watch
+        if metric is not None:
+            self._observe_ahead(metric)
+        watch.steps += 1
+        if watch.steps >= watch.due:
+            watch.check()
+        self._writer.write(self._running.advance())
+
+    def _observe_ahead(self, metric: Any) -> None:
+        """Report a metric to the plateaus that are active at the step which is about to begin."""
+        if self._running.reactive:
+            self._watch.expects_metric = False
+            observe_score(ScheduleSet(self._schedules, ahead=()), agreed(metric))
+        else:
+            self._watch.say(
+                "step() takes a metric, and the schedule has no plateau, so the argument is "
+                "ignored. To set the position, as in tokens or epochs, use seek(step)."
+            )
+
+    def seek(self, step: int) -> None:
+        """Make the next update use the values of `step`. Plateaus keep their reductions.
+
+        Args:
+            step: A position on the schedules, in whatever they count: updates, or tokens.
+        """
+        values = self._running.seek(check.whole("seek: step", step))
+        self._offset = 0
+        self._writer.write(values)
+        self._check_bases()
 
     def observe(self, metric: Any) -> None:
-        """Report a metric without advancing. A cut affects the very next update.
+        """Report a metric without advancing. A reduction affects the very next update.
 
         In a distributed run every rank must call this: they all observe the ranks' mean.
+
+        Args:
+            metric: A number or a tensor. One that is not finite counts as no improvement.
         """
-        if self._reactive:
-            self._values.update(ScheduleSet(self._schedules).observe(_agreed(metric)))
-            self._apply()
+        if self._running.reactive:
+            self._watch.expects_metric = False
+            observe_score(self._running, agreed(metric))
+            self._writer.write(self._running.values())
 
     def state_dict(self) -> dict[str, Any]:
-        """The positions and plateau cuts, as plain types. The shapes stay in your code."""
-        return ScheduleSet(self._schedules).state_dict()
+        """The positions, plateaus and base rates, as plain types. The shapes stay in your code."""
+        return saved.dump(self._running, self._writer.layout, self._writer.values, self.last_epoch)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue from a saved state, before or after the optimizer's is loaded."""
-        self._values = ScheduleSet(self._schedules).load_state_dict(state_dict)
-        self._apply()
+        """Continue from a saved state, before or after the optimizer's is loaded.
+
+        It warns if the schedules now give other values at that step than the saved run's did.
+
+        Args:
+            state_dict: What `state_dict` returned, here or on one of torch's own schedulers.
+        """
+        state, layout = saved.read(state_dict), self._writer.layout
+        values = self._move_to(state)
+        self._loaded = state
+        state.restore_fixed(layout)
+        self._rewrite(values)
+        self._check_bases()
+        for problem in resuming.jumps(state, layout, values, self.last_epoch):
+            self._watch.say_on_loading(problem)
+        if "num_bad_epochs" in state_dict:
+            self._watch.say_on_loading(
+                "this state is of a scheduler that counts evaluations, not updates. "
+                "Call seek(step) with the number of updates made."
+            )
+
+    def _move_to(self, state: saved.Saved) -> dict[str, float]:
+        if state.schedules is None:
+            self._running.seek(state.last_epoch or 0)
+        else:
+            self._running.load_state_dict(state.schedules)
+        if state.last_epoch is None:  # version 1 counts from where the schedules stood
+            for name, schedule in self._schedules.items():
+                schedule.seek(schedule.step + self._origins[name])
+            self._offset = next(iter(self._origins.values()))
+        else:
+            self._offset += self.last_epoch - state.last_epoch
+        return self._running.values()
+
+    def _rewrite(self, values: Mapping[str, float]) -> None:
+        """Write to groups that a checkpoint has changed."""
+        self._loaded.restore_bases(self._writer.layout)
+        self._writer.refresh(loaded=True)
+        self._writer.write(values)
+
+    def _check_bases(self) -> None:
+        """At the first jump from the start: were the base rates read from a loaded optimizer?"""
+        guessed, self._guessed_bases = self._guessed_bases, False
+        layout, value = self._writer.layout, self._writer.values.get("lr")
+        if guessed and layout.relative and value is not None and not self._loaded.base_lrs:
+            for problem in resuming.decayed_bases(layout, value):
+                self._watch.say_on_loading(problem)
 
     def get_last_lr(self) -> list[Any]:
         """Each group's rate for the next update, as floats."""
@@ -101,143 +202,33 @@ class Scheduler(LRScheduler):
     get_lr = get_last_lr
 
     @property
-    def last_epoch(self) -> int:  # type: ignore[override]
-        """How many times it has been stepped."""
-        return next(iter(self._schedules.values())).step - 1
+    def last_epoch(self) -> int:
+        """How many times it has been stepped, counting on from any `seek`."""
+        return next(iter(self._schedules.values())).step - 1 - self._offset
+
+    @last_epoch.setter
+    def last_epoch(self, step: int) -> None:
+        raise UnsupportedError(
+            "last_epoch cannot be set. Use seek(step), and chain in place of SequentialLR.",
+            function="Scheduler",
+        )
 
     @property
     def base_lrs(self) -> list[Any]:  # type: ignore[override]
-        return [group["initial_lr"] for group in self.optimizer.param_groups]
+        return [group.get("initial_lr", group["lr"]) for group in self.optimizer.param_groups]
 
-    def _apply(self) -> None:
-        values, relative = self._values, self._relative
-        # Loading an optimizer replaces its groups, so they are looked up each time.
-        for group, plan in zip(self.optimizer.param_groups, self._plan):  # noqa: B905 (slower)
-            for key, name in plan:
-                value = values[name]
-                if relative and key == "lr":
-                    value *= float(group["initial_lr"])
-                if type(group.get(key)) is float:
-                    group[key] = value
-                else:
-                    _write(group, key, value)
+    def __getstate__(self) -> dict[str, Any]:
+        return pickling.pack(vars(self), self._writer.layout)
 
-    def _by_group(self, key: str, label: str, given: PerGroup) -> dict[str, Any]:
-        if not isinstance(given, Mapping):
-            return {key: given}
-        groups = self.optimizer.param_groups
-        found: dict[str, Any] = {}
-        for handle, source in given.items():
-            meant = [i for i, group in enumerate(groups) if handle in (i, group.get("name", i))]
-            if not meant or any(f"{key}.{i}" in found for i in meant):
-                known = [group.get("name", i) for i, group in enumerate(groups)]
-                raise ScheduleError(
-                    f"{label} has the key {handle!r}, which must name a group, and only once. "
-                    f"The groups are {brief(known)}."
-                )
-            found |= {f"{key}.{i}": source for i in meant}
-        return found
-
-    def _plan_groups(self) -> None:
-        """Take in the groups not seen before: all at first, later those added on unfreezing."""
-        groups = self.optimizer.param_groups
-        new = range(len(self._plan), len(groups))
-        plans = [[(key, self._name_for(key, i)) for key in self._keys] for i in new]
-        for i in new:
-            groups[i].setdefault("initial_lr", self._base_rate(i))
-            for key in self._keys:  # groups share the tensors among the optimizer's defaults
-                held = _read(groups[i], key)
-                if torch.is_tensor(held) and any(_read(g, key) is held for g in groups[:i]):
-                    _replace(groups[i], key, held.clone())
-        self._plan = [*self._plan, *plans][: len(groups)]
-
-    def _base_rate(self, index: int) -> float:
-        groups = self.optimizer.param_groups
-        group = groups[index]
-        if torch.is_tensor(group["lr"]) and "initial_lr" not in group:
-            # A shared tensor may have been filled already: its first owner knows the base.
-            group = next(g for g in groups if g["lr"] is group["lr"])
-        return float(group.get("initial_lr", group["lr"]))
-
-    def _name_for(self, key: str, index: int) -> str:
-        """The schedule for one key of one group, if scheduling that key makes sense."""
-        group = self.optimizer.param_groups[index]
-        if not _is_number(_read(group, key)):
-            offered = [name for name in (*group, *_BETAS) if _is_number(_read(group, name))]
-            raise ScheduleError(
-                f"{type(self.optimizer).__name__} has no number {key!r} to schedule. "
-                f"It has {', '.join(offered)}.",
-                function="Scheduler",
-            )
-        if f"{key}.{index}" in self._schedules:
-            return f"{key}.{index}"
-        if key not in self._schedules:
-            raise ScheduleError(
-                f"the dict for {key} has no entry for group {index}. Give each group "
-                "one; a number will do. After adding a group, build the Scheduler anew.",
-                function="Scheduler",
-            )
-        own = self._base_rate(index) if key == "lr" else float(_read(group, key))
-        first = self._starts.setdefault(key, own)
-        inherited = bool(self._plan) and _read(group, key) is _read(self.optimizer.defaults, key)
-        if own != first and not inherited and not (key == "lr" and self._relative):
-            ways = "relative=True to scale each group's own rate, or " if key == "lr" else ""
-            raise ScheduleError(
-                f"groups 0 and {index} differ in {key} ({first:g} and {own:g}), and one "
-                f"schedule would erase that. Pass {ways}a dict with a schedule for each group.",
-                function="Scheduler",
-            )
-        return key
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes, layout = pickling.unpack(state)
+        vars(self).update(attributes)
+        self._connect(layout)
+        self._writer.values = self._running.values()
 
 
-def _reapply(reference: weakref.ref[Scheduler], optimizer: Optimizer) -> None:
+def _after_loading(reference: weakref.ref[Scheduler], optimizer: Optimizer) -> None:
     if (scheduler := reference()) is not None:
-        for group in optimizer.param_groups:  # the checkpoint may be of a run with no scheduler
-            group.setdefault("initial_lr", float(group["lr"]))
-        scheduler._apply()
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, (int, float, torch.Tensor)) and not isinstance(value, bool)
-
-
-def _in_betas(group: Group, key: str) -> bool:
-    return key in _BETAS and key not in group and "betas" in group
-
-
-def _read(group: Group, key: str) -> Any:
-    return group["betas"][_BETAS[key]] if _in_betas(group, key) else group.get(key)
-
-
-def _replace(group: Group, key: str, value: Any) -> None:
-    if _in_betas(group, key):
-        group["betas"] = tuple(
-            value if i == _BETAS[key] else b for i, b in enumerate(group["betas"])
-        )
-    else:
-        group[key] = value
-
-
-def _write(group: Group, key: str, value: float) -> None:
-    if isinstance(held := _read(group, key), torch.Tensor):
-        held.fill_(value)  # in place, so that a compiled step is not compiled again
-    else:
-        _replace(group, key, value)
-
-
-def _agreed(metric: Any) -> float:
-    """The metric or, in a distributed run, its mean over the ranks: the same bits on each."""
-    distributed = torch.distributed
-    if not (distributed.is_available() and distributed.is_initialized()):
-        return read_metric(metric)
-    own: Any
-    try:
-        own = read_metric(metric)
-    except ScheduleError as error:  # every rank must raise, or the others would wait for ever
-        own = f"rank {distributed.get_rank()}: {error}"
-    gathered: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(gathered, own)
-    for value in gathered:
-        if isinstance(value, str):
-            raise ScheduleError(value)
-    return math.fsum(gathered) / len(gathered)
+        if any("initial_lr" in group for group in optimizer.param_groups):
+            scheduler._loaded, scheduler._guessed_bases = saved.Saved(), False
+        scheduler._rewrite(scheduler._writer.values)

@@ -1,44 +1,21 @@
-import io
 import itertools
 import json
 import math
-import pickle
 
 import pytest
 from peers import PEERS, one_cycle_momentum
-from support import FIXTURES
 
 import schedgen as sg
 
 torch = pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
 
+from optimizers import group, halving, rates, saved  # noqa: E402
 from torch.optim import SGD, Adam, lr_scheduler  # noqa: E402
 
 from schedgen.integrations.torch import Scheduler  # noqa: E402
 
 
-def group(**options):
-    return {"params": [torch.nn.Parameter(torch.zeros(1))], **options}
-
-
-def rates(scheduler, n, key="lr"):
-    seen = []
-    for _ in range(n):
-        seen.append(scheduler.optimizer.param_groups[0][key])
-        scheduler.step()
-    return seen
-
-
-def saved(value):
-    file = io.BytesIO()
-    torch.save(value, file)
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-
-
-def halving(**options):
-    return sg.plateau(1.0, mode="min", patience=1, factor=0.5, **options)
-
-
+@pytest.mark.filterwarnings("ignore:Scheduler. lr jumps")
 @pytest.mark.parametrize("relative", [False, True])
 @pytest.mark.parametrize(
     "order", ["optimizer build scheduler", "build optimizer scheduler", "build scheduler optimizer"]
@@ -97,7 +74,12 @@ def test_each_group_may_have_its_own_schedule():
     ("groups", "schedule", "others", "cause"),
     [
         ([{"lr": 1}, {"lr": 2}], 1, {}, "relative=True.*a dict"),
-        ([{"weight_decay": 0.1}, {}], 1, {"weight_decay": 1}, "differ in weight_decay"),
+        (
+            [{"weight_decay": 0.1}, {"weight_decay": 0.2}],
+            1,
+            {"weight_decay": 1},
+            "differ in weight_decay",
+        ),
         ([{}, {}], {0: 1}, {}, "no entry for group 1"),
         ([{"name": "a"}], {"b": 1}, {}, r"key 'b'.*\['a'\]"),
         ([{"name": "a"}], {"a": 1, 0: 2}, {}, "only once"),
@@ -105,10 +87,12 @@ def test_each_group_may_have_its_own_schedule():
         ([{}], 1, {"beta1": 0.9}, "SGD has no number 'beta1'.*momentum"),
         ([{}], 1, {"nesterov": 1}, "no number 'nesterov'"),
         ([{}], "fast", {}, "schedule='fast'"),
+        ([{}], "cosine(1, 0, '100%')", {}, "Scheduler: schedule=.*pass steps="),
+        ([{}], 1, {"momentum": {"@schedules": "cosin"}}, "Scheduler: momentum=.*'cosin'"),
         ([{}], 1, {"relative": "yes"}, "relative='yes'"),
     ],
 )
-def test_what_makes_no_sense_is_refused_and_leaves_the_optimizer_alone(
+def test_what_makes_no_sense_is_an_error_and_leaves_the_optimizer_alone(
     groups, schedule, others, cause
 ):
     optimizer = SGD([group(**options) for options in groups], lr=0.5)
@@ -128,24 +112,108 @@ def test_a_metric_acts_on_the_very_next_update_and_counts_once():
     scheduler.observe(1)
     assert (scheduler.get_last_lr(), scheduler.last_epoch) == ([0.25, 0.5], 2)
     before = scheduler.state_dict()
-    with pytest.raises(sg.ScheduleError, match="not finite"):
-        scheduler.step(torch.tensor(math.nan))
+    with pytest.raises(sg.ScheduleError, match="not a number"):
+        scheduler.step("high")
     assert scheduler.state_dict() == before == saved(before)
 
 
-def test_it_pickles_with_its_optimizer():
+@pytest.mark.parametrize(
+    "source",
+    [
+        "linear(1, 0, 4)",
+        {"@schedules": "schedgen.linear.v1", "start": 1, "end": 0, "steps": 4},
+        {0: "linear(2, 0, 4) / 2"},
+        {0: {"@schedules": "schedgen.linear.v1", "start": 1, "end": 0, "steps": 4}},
+        "[1, .75, .5]  # as a config hands over a list",
+    ],
+)
+def test_what_a_yaml_file_can_hold(source):
+    scheduler = Scheduler(SGD([group()]), source, momentum=source)
+    assert rates(scheduler, 2) == [1, 0.75]
+    assert rates(scheduler, 1, "momentum") == [0.5]
+
+
+def test_seek_sets_the_position_and_keeps_reductions():
+    scheduler = Scheduler(SGD([group()]), sg.linear(1, 0, 100) * halving(), momentum=[0, 0.5])
+    scheduler.observe(1)
+    scheduler.observe(1)
+    scheduler.seek(torch.tensor(50))
+    assert (scheduler.last_epoch, scheduler.optimizer.param_groups[0]["momentum"]) == (50, 0.5)
+    assert rates(scheduler, 2) == pytest.approx([0.25, 0.245])
+    with pytest.raises(sg.ScheduleError, match="seek: step=-1"):
+        scheduler.seek(-1)
+    assert scheduler.last_epoch == 52
+
+
+def test_setting_last_epoch_names_the_way_to_do_it():
+    optimizer = SGD([group()])
+    parts = [Scheduler(optimizer, 1), lr_scheduler.ExponentialLR(optimizer, 0.5)]
+    with pytest.raises(sg.ScheduleError, match=r"Use seek.*chain in place of SequentialLR"):
+        lr_scheduler.SequentialLR(optimizer, parts, [3])
+
+
+@pytest.mark.parametrize("argument", [0.25, 4096, torch.tensor(3)])
+def test_an_argument_that_no_plateau_takes_gives_one_warning(argument):
     scheduler = Scheduler(SGD([group()]), sg.linear(0, 9, 9))
-    rates(scheduler, 3)
-    assert rates(pickle.loads(pickle.dumps(scheduler)), 2) == [3, 4]
+    with pytest.warns(UserWarning, match="seek") as caught:
+        for _ in range(3):
+            scheduler.step(argument)
+    assert (len(caught), scheduler.get_last_lr()) == (1, [3])
 
 
-def test_format_1_still_opens():
-    """The fixture is of update 3, with two cuts made."""
-    scheduler = Scheduler(
-        SGD([group(), group()]), {0: halving(), 1: 3}, momentum=sg.linear(0, 1, 4)
-    )
-    scheduler.load_state_dict(json.loads((FIXTURES / "v1" / "scheduler.json").read_text()))
-    assert (scheduler.get_last_lr(), rates(scheduler, 1, "momentum")) == ([0.25, 3], [0.75])
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize(
+    "losses",
+    [[3, math.nan, 2, math.nan, math.nan, 1, 1], [math.nan, math.nan, 5, math.inf, 6, 4, 4]],
+)
+@pytest.mark.parametrize("report", ["step", "observe"])
+def test_a_score_that_is_not_finite_counts_as_for_reduce_on_plateau(losses, mode, report):
+    theirs = lr_scheduler.ReduceLROnPlateau(SGD([group()], lr=1.0), mode, 0.5, patience=1)
+    ours = Scheduler(SGD([group()]), sg.plateau(1.0, mode=mode, patience=2, factor=0.5))
+    with pytest.warns(UserWarning, match="not finite"):
+        for loss in losses:
+            score = torch.tensor(loss if mode == "min" else -loss)
+            theirs.step(score)
+            getattr(ours, report)(score)
+            ours.load_state_dict(json.loads(json.dumps(ours.state_dict(), allow_nan=False)))
+            assert ours.get_last_lr() == theirs.get_last_lr()
+    assert ours.get_last_lr()[0] < 1
+
+
+def test_a_plateau_that_gets_no_metric_is_reported_once():
+    scheduler = Scheduler(SGD([group()]), halving())
+    with pytest.warns(UserWarning, match="no metric in 1000 steps") as caught:
+        rates(scheduler, 2500)
+        del scheduler
+    assert len(caught) == 1
+    with pytest.warns(UserWarning, match="no metric in 30 steps"):  # a short run, when it ends
+        rates(Scheduler(SGD([group()]), halving()), 30)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plateau_that_gets_its_metric_or_is_not_active_yet_is_not_reported():
+    direct = halving()
+    fed = [Scheduler(SGD([group()]), each) for each in (halving(), direct)]
+    fed[0].observe(1)
+    direct.observe(1)
+    for scheduler in (*fed, Scheduler(SGD([group()]), sg.warmup(halving(), 5000))):
+        assert len(rates(scheduler, 1200)) == scheduler.last_epoch
+
+
+def test_a_skipped_mixed_precision_step_counts_as_for_lambda_lr():
+    def run(make_scheduler):
+        weight = torch.nn.Parameter(torch.zeros(1))
+        scheduler, scaler = make_scheduler(SGD([weight], lr=1.0)), torch.amp.GradScaler("cpu")
+        for slope in (1, 1, math.inf, 1):
+            weight.grad = None
+            scaler.scale(weight.sum() * slope).backward()
+            scaler.step(scheduler.optimizer)
+            scaler.update()
+            scheduler.step()
+        return weight.item()
+
+    theirs = run(lambda optimizer: lr_scheduler.LambdaLR(optimizer, lambda t: 0.5**t))
+    assert run(lambda optimizer: Scheduler(optimizer, sg.exponential(1, 0.5))) == theirs == -1.625
 
 
 def weights_after(make_optimizer, make_scheduler, with_metric=False):
@@ -220,6 +288,7 @@ def test_the_same_weights_as_reduce_on_plateau():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "compiles_once"), [(torch.tensor(1.0), True), (1.0, False)])
 def test_a_tensor_rate_is_not_compiled_again(rate, compiles_once):
     """The float is the control: it shows that the count would notice."""

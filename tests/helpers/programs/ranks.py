@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import warnings
 from pathlib import Path
 
 import torch
@@ -24,7 +25,7 @@ def watched(model, name):
     return optimizer
 
 
-def cuts(scheduler):
+def reductions(scheduler):
     return [
         scheduler.observe(torch.tensor(loss)) or scheduler.get_last_lr()[0]
         for loss in OWN_LOSSES[rank]
@@ -44,11 +45,14 @@ for _ in range(2501):
     scheduler.optimizer.step()
     scheduler.optimizer.zero_grad()
     scheduler.step()
-seen["ddp plateau"] = cuts(scheduler := halving(scheduler.optimizer))
+seen["ddp plateau"] = reductions(scheduler := halving(scheduler.optimizer))
+with warnings.catch_warnings(record=True) as caught:
+    scheduler.observe(math.nan if rank == 0 else -100.0)
+seen["nan"] = [scheduler.get_last_lr()[0], *(str(each.message) for each in caught)]
 try:
-    scheduler.observe(math.nan if rank == 0 else 1.0)
+    scheduler.observe("high" if rank == 0 else 1.0)
 except sg.ScheduleError as error:
-    seen["nan"] = str(error)
+    seen["text"] = str(error)
 
 accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
 assert accelerator.num_processes == ranks
@@ -66,7 +70,16 @@ accelerator.wait_for_everyone()
 scheduler.step()
 accelerator.load_state(folder / "state")
 seen["reloaded"] = scheduler.get_last_lr()[0]
-seen["accelerate plateau"] = cuts(per_update(accelerator, halving(optimizer)))
+seen["accelerate plateau"] = reductions(per_update(accelerator, halving(optimizer)))
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    scheduler.step()
+    prepared = accelerator.prepare(Scheduler(optimizer, sg.linear(1, 0, 10)))
+    prepared.step()
+    prepared.step()
+seen["prepared"] = [str(each.message) for each in caught]
+scheduler.seek(5000)
+seen["sought"] = scheduler.get_last_lr()
 
 (folder / f"{rank}.json").write_text(json.dumps(seen))
 torch.distributed.destroy_process_group()

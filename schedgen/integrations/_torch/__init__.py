@@ -1,0 +1,1 @@
+"""The parts of `Scheduler`, and what the trainers that are built on torch have in common."""

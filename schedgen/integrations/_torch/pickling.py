@@ -1,0 +1,40 @@
+"""A pickled `Scheduler`: its schedules and plain data, and no private class."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..._core import state as states
+from .layout import Layout
+
+VERSION = 2
+"""Version 1 had no number. It was the attributes of the first release's class."""
+
+_REBUILT = ("_running", "_writer", "_watch", "_loaded", "_guessed_bases")
+
+
+def pack(attributes: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "attributes": {key: value for key, value in attributes.items() if key not in _REBUILT},
+        "layout": {key: value for key, value in vars(layout).items() if key != "optimizer"},
+    }
+
+
+def unpack(state: Mapping[str, Any]) -> tuple[dict[str, Any], Layout]:
+    if "_plan" in state:
+        state = _from_version_1(dict(state))
+    attributes, layout = states.fields(state, VERSION, "attributes", "layout")
+    return attributes, Layout(attributes["optimizer"], **layout)
+
+
+def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
+    count, names = len(old.pop("_plan")), list(old["_schedules"])
+    layout = {key: old.pop(f"_{key}") for key in ("keys", "relative", "starts")}
+    del old["_reactive"], old["_values"]
+    return {
+        "version": VERSION,
+        "attributes": old | {"_origins": dict.fromkeys(names, 0), "_offset": 0},
+        "layout": layout | {"names": names, "original": count, "known": count},
+    }

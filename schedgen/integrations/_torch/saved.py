@@ -1,0 +1,116 @@
+"""A `Scheduler`'s saved state, and those of torch's own. docs/state.md gives the format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..._core import arguments as check
+from ..._core import running
+from ..._core import state as states
+from ...errors import ScheduleError
+from . import fields
+from .layout import Layout, base_rate, same
+
+VERSION = 2
+
+
+def dump(
+    schedules: running.ScheduleSet, layout: Layout, values: Mapping[str, float], last_epoch: int
+) -> dict[str, Any]:
+    # `torch.distributed.checkpoint` loads into the keys of a new scheduler's state. So what
+    # depends on the number of groups is in lists, which it takes whole.
+    groups = layout.groups[: layout.known]
+    fixed = [(i, key, fields.read(groups[i], key)) for i, key in layout.fixed if i < len(groups)]
+    return schedules.state_dict() | {
+        "version": VERSION,
+        "last_epoch": last_epoch,
+        "values": dict(values),
+        "last_lrs": [float(group["lr"]) for group in groups],
+        "base_lrs": [base_rate(group) for group in groups],
+        "lr_scales": [float(group.get("lr_scale", 1)) for group in groups],
+        "fixed": sorted([i, key, float(value)] for i, key, value in fixed if value is not None),
+    }
+
+
+@dataclass
+class Saved:
+    """A state of any version or origin. What it does not hold is empty."""
+
+    schedules: Any = None  # for `ScheduleSet`; None in torch's own states
+    last_epoch: int | None = None  # None in version 1
+    values: dict[str, float] = field(default_factory=dict)
+    last_lrs: list[float] = field(default_factory=list)
+    base_lrs: list[float] = field(default_factory=list)
+    lr_scales: list[float] = field(default_factory=list)
+    fixed: list[tuple[int, str, float]] = field(default_factory=list)
+
+    def restore_bases(self, layout: Layout) -> None:
+        """Put back the base rates that the optimizer's checkpoint did not bring.
+
+        It shows in a base that is the saved current rate, or in a group that was added later.
+        """
+        rows = zip(layout.groups, self.last_lrs, self.base_lrs, strict=False)
+        for index, (group, last, base) in enumerate(rows):
+            added = index >= layout.original
+            if added or same(base_rate(group), last):
+                group["initial_lr"] = base
+            if added and self.lr_scales and self.lr_scales[index] != 1:
+                group["lr_scale"] = self.lr_scales[index]
+
+    def restore_fixed(self, layout: Layout) -> None:
+        for index, key, value in self.fixed:
+            layout.fixed.add((index, key))
+            if index < len(layout.groups) and key in fields.numbers(layout.groups[index]):
+                fields.write(layout.groups[index], key, value)
+
+
+def read(state: Any) -> Saved:
+    """Check a state, and change nothing."""
+    try:
+        if isinstance(state, Mapping) and "version" not in state:
+            first = (state.get("_schedulers") or [state])[0]  # SequentialLR and ChainedScheduler
+            if "last_epoch" in first:
+                return _read_torchs({**first, **state})
+        return _read_ours(state)
+    except ScheduleError as error:
+        raise error.located(function="load_state_dict") from None
+
+
+def _read_torchs(state: Mapping[str, Any]) -> Saved:
+    return Saved(
+        last_epoch=check.whole("last_epoch", state["last_epoch"]),
+        last_lrs=_numbers("_last_lr", state.get("_last_lr", [])),
+        base_lrs=_numbers("base_lrs", state.get("base_lrs", [])),
+    )
+
+
+def _read_ours(state: Any) -> Saved:
+    version, schedules = states.fields(state, VERSION, "version", "schedules")
+    saved = Saved({"version": running.VERSION, "schedules": schedules})
+    if version == 1:
+        return saved
+    lists = ("last_lrs", "base_lrs", "lr_scales")
+    last_epoch, values, fixed, *rates = states.fields(
+        state, VERSION, "last_epoch", "values", "fixed", *lists
+    )
+    saved.last_epoch = check.whole("last_epoch", last_epoch)
+    saved.last_lrs, saved.base_lrs, saved.lr_scales = map(_numbers, lists, rates)
+    if len(set(map(len, rates))) > 1:
+        raise ScheduleError(f"{', '.join(lists)} in the state differ in length.")
+    if not isinstance(values, Mapping):
+        raise check.refuse("values", values, "in the state is not a dict.")
+    saved.values = {name: check.number(f"values[{name!r}]", v) for name, v in values.items()}
+    saved.fixed = check.each("fixed", fixed, _fixed, empty=True)
+    return saved
+
+
+def _numbers(name: str, values: Any) -> list[float]:
+    return check.each(name, values, check.number, empty=True)
+
+
+def _fixed(name: str, entry: Any) -> tuple[int, str, float]:
+    if not isinstance(entry, list) or len(entry) != 3:
+        raise check.refuse(name, entry, "in the state is not [group, key, value].")
+    return check.whole(name, entry[0]), str(entry[1]), check.number(name, entry[2])

@@ -1,0 +1,119 @@
+"""Warnings about a `Scheduler` that is stepped at the wrong pace, or never gets its metric."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any
+
+from torch.optim import Optimizer
+
+from ..._core.running import ScheduleSet
+from .._metrics import active_plateaus
+from . import callers
+from .layout import warn
+from .reporting import Reporter
+
+PATIENCE = 1000
+"""The steps after which a plateau that has received no metric is reported."""
+
+_SHORTEST_RUN = 10  # a scheduler that is dropped sooner was only being tried out
+
+
+class Watch:
+    """The scheduler counts its `steps` here, and calls `check` once they reach `due`."""
+
+    def __init__(self, scheduler: object, optimizer: Optimizer, running: ScheduleSet) -> None:
+        self.steps = 0
+        self.due: float = 1
+        self.expects_metric = bool(running.reactive)  # until one comes, or that has been said
+        self._scheduler, self._running = weakref.ref(scheduler), running
+        self._said: set[str] = set()
+        self._queued: list[str] = []
+        self._hook: Any = None
+        self._saw_lightning = False
+        if callers.inside_lightning():  # whose first `step` may be a whole epoch away
+            self._hook = optimizer.register_step_pre_hook(self._check_lightning)
+        if self.expects_metric:
+            weakref.finalize(scheduler, self._check_metric)
+
+    def say(self, problem: str) -> None:
+        """Warn, but only once."""
+        if problem not in self._said:
+            self._said.add(problem)
+            warn(problem)
+
+    def say_on_loading(self, problem: str) -> None:
+        """Warn. Transformers' `Trainer` drops what is said while it loads, so there it waits."""
+        if callers.transformers_trainer() is None:
+            warn(problem)
+        else:
+            self._queued.append(problem)
+            self.due = 0
+
+    def check(self) -> None:
+        self.due = PATIENCE if self.steps < PATIENCE else math.inf
+        while self._queued:
+            warn(self._queued.pop(0))
+        if self.steps == 1:
+            if self._hook is not None:
+                self._hook.remove()
+            self._check_lightning()
+            self._check_accelerate()
+            if (trainer := callers.transformers_trainer()) is not None:
+                self._check_callbacks(trainer.callback_handler.callbacks, "transformers")
+        elif self.steps == PATIENCE:
+            self._check_metric()
+
+    def _check_metric(self) -> None:
+        if not self.expects_metric or self.steps < _SHORTEST_RUN:
+            return
+        seen = [tracker.progress for tracker in active_plateaus(self._running)]
+        if seen and all(each.best is None and not each.pending for each in seen):
+            self.expects_metric = False
+            warn(
+                f"the plateau has received no metric in {self.steps} steps, so it has not reduced "
+                "anything. Call observe(metric) after each evaluation."
+            )
+
+    def _check_callbacks(self, callbacks: list[Any], module: str) -> None:
+        expected, self.expects_metric = self.expects_metric, False
+        if expected and not any(isinstance(callback, Reporter) for callback in callbacks):
+            warn(
+                "the schedule has a plateau, but the trainer has no callback that reports a "
+                f"metric to it. Add schedgen.integrations.{module}.PlateauCallback, unless your "
+                "own code calls observe(metric)."
+            )
+
+    def _check_accelerate(self) -> None:
+        if (count := callers.steps_per_update()) > 1:
+            warn(
+                f"accelerator.prepare(scheduler) steps it {count} times for each update, once for "
+                "each process. Use schedgen.integrations.accelerate.per_update in its place."
+            )
+
+    def _check_lightning(self, *hook_arguments: Any) -> None:
+        if self._saw_lightning or (trainer := callers.lightning_trainer()) is None:
+            return
+        self._saw_lightning = True
+        if not trainer.lightning_module.automatic_optimization:
+            return
+        for config in trainer.lr_scheduler_configs:
+            if config.scheduler is not self._scheduler():
+                continue
+            if config.interval == "epoch" and not self._suits_epochs(trainer.max_epochs):
+                warn(
+                    "Lightning steps it once an epoch, so the schedule's steps are epochs. For "
+                    "them to be updates, return schedgen.integrations.lightning.per_update("
+                    "scheduler) from configure_optimizers."
+                )
+            if not config.reduce_on_plateau:
+                self._check_callbacks(trainer.callbacks, "lightning")
+
+    def _suits_epochs(self, epochs: int | None) -> bool:
+        """Whether the rates look written in epochs: as long as the run, or led by a metric."""
+        rates = [s for name, s in self._running.schedules.items() if name.split(".")[0] == "lr"]
+        if not any(rate.at(0) for rate in rates):  # a whole epoch would be lost
+            return False
+        longest = max(rate.length or 0 for rate in rates)
+        return abs(longest - (epochs or -1)) <= 1 if longest else bool(self._running.reactive)

@@ -1,0 +1,192 @@
+"""Lightning, for real, on a tiny model."""
+
+import pytest
+
+import schedgen as sg
+
+torch = pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
+lightning = pytest.importorskip("lightning.pytorch", reason="needs the extra `test-torch`")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error:Scheduler", "error:PlateauCallback"),
+]
+
+from optimizers import halving  # noqa: E402
+from tiny_runs import DATA, EXPECTED, Tiny, watched, watched_scheduler  # noqa: E402
+from torch.optim import lr_scheduler  # noqa: E402
+
+from schedgen.integrations.lightning import PlateauCallback, per_update  # noqa: E402
+from schedgen.integrations.torch import Scheduler  # noqa: E402
+
+callbacks = lightning.callbacks
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, configure):
+        super().__init__()
+        self.backbone, self.head = torch.nn.Linear(1, 1), Tiny()
+        self.configure, self.used = configure, []
+
+    def training_step(self, batch):
+        self.log("train_stuck", 1.0, batch_size=2)
+        self.log("epoch_stuck", 1.0, batch_size=2, on_step=False, on_epoch=True)
+        return self.head(self.backbone(batch["x"]), batch["labels"])["loss"]
+
+    def validation_step(self, batch):
+        self.log("stuck", 1.0, batch_size=2)
+
+    def configure_optimizers(self):
+        return self.configure(self.head.parameters(), self.used)
+
+
+def fit(module, folder, *extra, batches=2, validate=False, resume=None, **options):
+    """The rates that a run used. It saves a checkpoint at each validation or epoch."""
+    saving = callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = lightning.Trainer(accelerator="cpu", callbacks=[*extra, saving], **quiet | options)
+    train, dev = (torch.utils.data.DataLoader(DATA[: 2 * n], batch_size=2) for n in (batches, 2))
+    trainer.fit(module, train, dev if validate else None, ckpt_path=resume)
+    return module.used
+
+
+def scheduled(schedule, wrap=per_update, **options):
+    return Module(lambda *given: wrap(Scheduler(watched(*given, lr=0.1), schedule, **options)))
+
+
+def by_default(scheduler):
+    return [scheduler.optimizer], [scheduler]
+
+
+@pytest.mark.parametrize("stop", [9, 12], ids=["mid-epoch", "epoch-end"])
+def test_it_steps_once_an_update_and_resumes(tmp_path, stop):
+    def run(folder, max_steps, resume=None):
+        return fit(
+            Module(lambda *given: per_update(watched_scheduler(*given))),
+            tmp_path / folder, PlateauCallback("stuck"), batches=24, validate=True, resume=resume,
+            max_steps=max_steps, accumulate_grad_batches=2, val_check_interval=6,
+        )  # fmt: skip
+
+    assert run("a", 20) == pytest.approx(EXPECTED)
+    assert run("b", stop) == pytest.approx(EXPECTED[:stop])
+    assert run("c", 20, tmp_path / "b" / f"step={stop}.ckpt") == pytest.approx(EXPECTED[stop:])
+
+
+def test_lengths_refer_to_the_trainers_run(tmp_path):
+    module = scheduled("warmup_linear(0.06, '1 epoch', '100%')")
+    used = fit(module, tmp_path, batches=5, accumulate_grad_batches=2, max_epochs=3)
+    assert used == pytest.approx([0, 0.02, 0.04, 0.06, 0.05, 0.04, 0.03, 0.02, 0.01])
+    with pytest.raises(sg.ScheduleError, match="Lightning cannot tell its length"):
+        fit(scheduled("linear(1, 0, '100%')"), tmp_path, max_epochs=-1)
+
+
+def test_a_schedule_in_updates_that_is_stepped_by_epoch_warns_before_the_first_update(tmp_path):
+    module = scheduled(sg.warmup_cosine(0.1, 4, 20), by_default)
+    with pytest.raises(UserWarning, match=r"once an epoch.*per_update"):
+        fit(module, tmp_path, max_epochs=2)
+    assert len(module.used) <= 1
+    optimizer = torch.optim.SGD(module.parameters())
+    built_earlier = by_default(Scheduler(optimizer, sg.cosine(0.1, 0, 20)))
+    with pytest.warns(UserWarning, match="once an epoch"):
+        fit(Module(lambda *_: built_earlier), tmp_path, max_epochs=2)
+
+
+def test_a_schedule_in_epochs_does_not_warn(tmp_path):
+    used = fit(scheduled(sg.linear(0.03, 0, 3), by_default), tmp_path, max_epochs=3)
+    assert used == pytest.approx([0.03, 0.03, 0.02, 0.02, 0.01, 0.01])
+
+
+@pytest.mark.parametrize(
+    ("metric", "validate"), [("train_stuck", False), ("epoch_stuck", False), ("epoch_stuck", True)]
+)
+def test_a_training_metric_reduces_the_rate_as_reduce_on_plateau_does(tmp_path, metric, validate):
+    def theirs(*given):
+        scheduler = lr_scheduler.ReduceLROnPlateau(watched(*given, lr=0.1), factor=0.5, patience=0)
+        return {"optimizer": scheduler.optimizer, "lr_scheduler": scheduler, "monitor": metric}
+
+    options = {"validate": validate, "max_epochs": 4}
+    ours = fit(scheduled(halving() / 10), tmp_path, PlateauCallback(metric), **options)
+    assert ours == fit(Module(theirs), tmp_path, **options)
+    assert ours[-1] == 0.025
+
+
+def test_a_plateau_that_would_get_no_metric_gives_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="lightning.PlateauCallback"):
+        fit(scheduled(halving()), tmp_path, max_steps=1)
+    with pytest.warns(UserWarning, match="'f1' was not logged.*train_stuck"):
+        fit(scheduled(halving()), tmp_path, PlateauCallback("f1"), validate=True, max_epochs=1)
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_backbone_finetuning_gets_the_rates_of_exponential_lr_and_resumes(tmp_path, relative):
+    def run(module, folder, resume=None):
+        unfreezing = callbacks.BackboneFinetuning(1, lambda epoch: 0.75)
+        return fit(module, tmp_path / folder, unfreezing, max_epochs=4, resume=resume)
+
+    def ours():
+        rate = sg.exponential(1 if relative else 0.1, 0.5)
+        return scheduled(rate, relative=relative, momentum=sg.linear(0.5, 0.9, 8))
+
+    def theirs(*given):
+        return per_update(lr_scheduler.ExponentialLR(watched(*given, lr=0.1), 0.5))
+
+    used = run(ours(), "a")
+    assert used[:6] == pytest.approx([0.1, 0.05, 0.025, 0.0025, 0.0125, 0.00125])
+    assert used == pytest.approx(run(Module(theirs), "b"))
+    resumed = run(ours(), "c", tmp_path / "a" / "step=4.ckpt")
+    assert resumed == pytest.approx(run(Module(theirs), "d", tmp_path / "b" / "step=4.ckpt"))
+
+
+def test_weight_averaging_takes_over_as_from_lambda_lr(tmp_path):
+    def run(module, *extra):
+        averaging = callbacks.StochasticWeightAveraging(0.01, swa_epoch_start=2)
+        return fit(module, tmp_path, averaging, *extra, validate=True, max_epochs=4)
+
+    def theirs(*given):
+        return per_update(lr_scheduler.LambdaLR(watched(*given, lr=0.1), lambda t: 0.5**t))
+
+    with pytest.warns(UserWarning, match="no schedgen Scheduler now"):
+        ours = run(scheduled(sg.exponential(0.1, 0.5) * halving()), PlateauCallback("stuck"))
+    assert ours == pytest.approx(run(Module(theirs)))
+
+
+class WithHyperparameters(Module):
+    def __init__(self, rate):
+        super().__init__(lambda *given: per_update(Scheduler(watched(*given), rate)))
+        self.save_hyperparameters()
+
+
+def test_a_schedule_among_the_hyperparameters_is_saved_logged_and_loaded(tmp_path):
+    def run(**options):
+        module = WithHyperparameters(
+            sg.chain([0.06, 0.05], sg.linear(4, 0, 4) / 100, milestones=[2])
+        )
+        logger = lightning.loggers.CSVLogger(tmp_path)
+        return fit(module, tmp_path, logger=logger, **options)
+
+    assert run(max_epochs=1) == [0.06, 0.05]
+    checkpoint = tmp_path / "step=2.ckpt"
+    assert run(max_epochs=2, resume=checkpoint) == pytest.approx([0.04, 0.03])
+    assert WithHyperparameters.load_from_checkpoint(checkpoint).hparams.rate.at(1) == 0.05
+
+
+class FromFile(Module):
+    def __init__(self, schedule: str):
+        super().__init__(lambda *given: per_update(Scheduler(watched(*given), schedule)))
+
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(DATA[:4], batch_size=2)
+
+
+def test_an_expression_in_a_lightning_cli_file(tmp_path, monkeypatch):
+    pytest.importorskip("jsonargparse", reason="needs the extra `test-torch`")
+    from lightning.pytorch.cli import LightningCLI
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run.yaml").write_text(
+        "model:\n  schedule: linear(0.04, 0, '100%')\n"
+        "trainer:\n  max_epochs: 2\n  accelerator: cpu\n  limit_val_batches: 0\n"
+    )
+    cli = LightningCLI(
+        FromFile, args=["fit", "--config", "run.yaml"], seed_everything_default=False
+    )
+    assert cli.model.used == pytest.approx([0.04, 0.03, 0.02, 0.01])

@@ -1,0 +1,192 @@
+"""Transformers' `Trainer`, for real, on a tiny model."""
+
+import math
+
+import pytest
+
+import schedgen as sg
+
+torch = pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
+transformers = pytest.importorskip("transformers", reason="needs the extra `test-torch`")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error:Scheduler", "error:PlateauCallback"),
+]
+
+from optimizers import halving  # noqa: E402
+from tiny_runs import DATA, EXPECTED, Tiny, watched_scheduler  # noqa: E402
+
+from schedgen.integrations.torch import Scheduler  # noqa: E402
+from schedgen.integrations.transformers import PlateauCallback, attach  # noqa: E402
+
+
+def run_trainer(folder, resume=None, metric="stuck", eval_dataset=DATA[:4]):
+    model, used = Tiny(), []
+    scheduler = watched_scheduler(model.parameters(), used)
+    args = transformers.TrainingArguments(
+        folder, max_steps=20, per_device_train_batch_size=2, gradient_accumulation_steps=2,
+        eval_strategy="steps", eval_steps=3, eval_on_start=True, save_steps=9,
+        use_cpu=True, report_to=[], disable_tqdm=True,
+    )  # fmt: skip
+    trainer = transformers.Trainer(
+        model,
+        args,
+        train_dataset=DATA,
+        eval_dataset=eval_dataset,
+        compute_metrics=lambda _: {"stuck": 1.0},
+        optimizers=(scheduler.optimizer, scheduler),
+        callbacks=[PlateauCallback(metric)],
+    )
+    trainer.train(resume_from_checkpoint=resume)
+    return used
+
+
+def test_trainer_steps_once_an_update_and_resumes(tmp_path):
+    assert run_trainer(tmp_path / "a") == pytest.approx(EXPECTED)
+    assert run_trainer(tmp_path / "b", str(tmp_path / "a" / "checkpoint-9")) == pytest.approx(
+        EXPECTED[9:]
+    )
+
+
+def test_trainer_with_several_evaluation_sets_and_with_an_unknown_metric(tmp_path):
+    sets = {"one": DATA[:2], "two": DATA[:2], "three": DATA[:2]}
+    assert run_trainer(tmp_path, metric="eval_two_stuck", eval_dataset=sets) == pytest.approx(
+        EXPECTED
+    )
+    with pytest.warns(UserWarning, match=r"'eval_f1' was not logged.*eval_stuck") as caught:
+        assert len(run_trainer(tmp_path, metric="f1")) == 20
+    assert len([each for each in caught if "eval_f1" in str(each.message)]) == 1
+
+
+class Recorder(transformers.TrainerCallback):
+    def __init__(self):
+        self.groups = []
+
+    def on_pre_optimizer_step(self, args, state, control, optimizer, **kwargs):
+        self.groups.append([dict(group) for group in optimizer.param_groups])
+
+
+def by_epochs(folder, data=DATA[:46], **options):
+    """3 epochs of 23 batches, 3 to an update: 8 updates an epoch, the last of them short."""
+    torch.manual_seed(0)
+    defaults = {
+        "num_train_epochs": 3, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 3,
+        "learning_rate": 0.05, "weight_decay": 0.1, "save_steps": 10,
+        "use_cpu": True, "report_to": [], "disable_tqdm": True,
+    }  # fmt: skip
+    return transformers.Trainer(
+        Tiny().double(),
+        transformers.TrainingArguments(folder, **defaults | options),
+        train_dataset=data,
+        eval_dataset=DATA[:2],
+        data_collator=lambda rows: {k: torch.stack([r[k] for r in rows]).double() for k in rows[0]},
+        compute_metrics=lambda _: {"stuck": 1.0},
+    )
+
+
+def weights(trainer, resume=None):
+    trainer.train(resume_from_checkpoint=resume and str(resume))
+    return torch.nn.utils.parameters_to_vector(trainer.model.parameters()).tolist()
+
+
+def used(trainer, key="lr", index=0, resume=None):
+    trainer.add_callback(recorder := Recorder())
+    weights(trainer, resume)
+    trainer.remove_callback(recorder)
+    return [groups[index][key] for groups in recorder.groups]
+
+
+def attached(folder, schedule, others=None, **options):
+    trainer = by_epochs(folder, **options)
+    attach(trainer, schedule, **others or {})
+    return trainer
+
+
+@pytest.fixture(scope="module")
+def stock(tmp_path_factory):
+    """The folder and the weights of a run on Transformers' own cosine schedule."""
+    folder = tmp_path_factory.mktemp("stock")
+    return folder, weights(by_epochs(folder, lr_scheduler_type="cosine", warmup_steps=8))
+
+
+COSINE = "warmup_cosine(0.05, '1 epoch', '100%')"
+BLOCK = {"@schedules": "schedgen.warmup_cosine.v1", "warmup_steps": 8, "total_steps": "3 epochs"}
+
+
+@pytest.mark.parametrize(
+    ("schedule", "relative"),
+    [
+        (COSINE, False),
+        (BLOCK | {"peak": 1}, True),
+        (lambda steps: sg.warmup_cosine(0.05, "1 epoch", steps), False),
+        ({0: sg.warmup_cosine(0.05, 8, 24), 1: COSINE}, False),
+    ],
+    ids=["expression", "block", "function", "groups"],
+)
+def test_attach_gives_the_weights_of_the_stock_cosine_and_resumes_exactly(
+    tmp_path, stock, schedule, relative
+):
+    ours, again = (attached(tmp_path / name, schedule, {"relative": relative}) for name in "ab")
+    whole = weights(ours)
+    assert whole == pytest.approx(stock[1], rel=0, abs=1e-13)
+    assert weights(again, tmp_path / "a" / "checkpoint-10") == whole
+    assert isinstance(again.lr_scheduler, Scheduler)
+
+
+def test_attach_goes_on_from_a_stock_checkpoint_and_warns_if_the_rate_jumps(tmp_path, stock):
+    checkpoint = stock[0] / "checkpoint-10"
+    resumed = weights(attached(tmp_path, COSINE), checkpoint)
+    assert resumed == pytest.approx(stock[1], rel=0, abs=1e-13)
+    with pytest.warns(UserWarning, match="lr jumps .* to 0.001 at step 10"):
+        assert used(attached(tmp_path, 0.001), resume=checkpoint) == [0.001] * 14
+
+
+@pytest.mark.parametrize("weight_decay", [0.0, 0.1])
+def test_attach_leaves_the_biases_without_weight_decay(tmp_path, weight_decay):
+    others = {"weight_decay": "linear(0, 0.24, '100%')"}
+    trainer = attached(tmp_path, 0.01, others, weight_decay=weight_decay)
+    assert used(trainer, "weight_decay") == pytest.approx([t / 100 for t in range(24)])
+    assert used(trainer, "weight_decay", index=1) == [0] * 24
+
+
+def test_attach_feeds_plateaus_and_each_run_starts_afresh(tmp_path):
+    rate = sg.plateau(0.01, mode="max", patience=1, factor=0.5)
+    trainer = attached(tmp_path, rate, eval_strategy="epoch", metric_for_best_model="stuck")
+    assert used(trainer) == used(trainer) == [0.01] * 16 + [0.005] * 8
+    with pytest.raises(sg.ScheduleError, match="'eval_loss', for which they need mode='min'"):
+        attached(tmp_path, rate, eval_strategy="epoch").train()
+
+
+def test_a_score_of_nan_does_not_end_the_run(tmp_path):
+    trainer = attached(tmp_path, halving() / 100, eval_strategy="epoch")
+    trainer.compute_metrics = lambda _: {"broken": math.nan}
+    trainer.add_callback(PlateauCallback("broken"))
+    with pytest.warns(UserWarning, match="not finite"):
+        assert used(trainer) == [0.01] * 8 + [0.005] * 8 + [0.0025] * 8
+
+
+def test_a_plateau_that_would_get_no_metric_gives_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="eval_strategy is 'no'"):
+        attached(tmp_path, halving(), max_steps=1).train()
+    trainer = by_epochs(tmp_path, max_steps=1)
+    trainer.lr_scheduler = Scheduler(trainer.create_optimizer(), halving())
+    with pytest.warns(UserWarning, match="transformers.PlateauCallback"):
+        trainer.train()
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(DATA)
+
+
+def test_attach_names_what_is_wrong(tmp_path):
+    with pytest.raises(sg.ScheduleError, match="attach: trainer=3"):
+        attach(3, 0.1)
+    with pytest.raises(sg.ScheduleError, match=r"attach: schedule=.*data has no length"):
+        attached(tmp_path, COSINE, data=Stream(), max_steps=4).train()
+    with pytest.raises(sg.ScheduleError, match=r"attach: beta1=.*function of the number of steps"):
+        attached(tmp_path, 0.1, {"beta1": lambda: 0.9}).train()
+    trainer = by_epochs(tmp_path)
+    trainer.lr_scheduler = Scheduler(trainer.create_optimizer(), 0.1)
+    with pytest.raises(sg.ScheduleError, match="was given a scheduler"):
+        attach(trainer, 0.1)
