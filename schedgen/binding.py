@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from ._core import arguments as check
+from ._core.running import ScheduleSet
 from .errors import ScheduleError, suggest
-from .schedule import Schedule, ScheduleLike, coerce
+from .integrations._metrics import observe_score, read_score
+from .integrations._sources import Source, read_schedule
+from .schedule import Schedule
 
 
 class Binding:
@@ -19,8 +25,41 @@ class Binding:
         return self._move({name: step + 1 for name, step in self._steps.items()})
 
     def seek(self, step: int) -> dict[str, float]:
-        """Set the values of a step or epoch, and return them by name."""
+        """Set the values of a step, and return them by name.
+
+        Args:
+            step: A position on the schedules, in whatever they count: steps, or epochs.
+        """
         return self._move(dict.fromkeys(self._schedules, check.whole("seek: step", step)))
+
+    def observe(self, metric: Any) -> dict[str, float]:
+        """Report a metric to the plateaus, set the values anew, and return them by name.
+
+        Args:
+            metric: A number or a tensor. One that is not finite counts as no improvement.
+        """
+        running = self._running()
+        if running.reactive:
+            observe_score(running, read_score(metric))
+        return self._move(self._steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The positions and the plateaus' progress, as plain JSON types."""
+        return self._running().state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a saved state. One that does not fit raises and changes nothing.
+
+        Args:
+            state: What `state_dict` returned, on a binding of the same attributes.
+        """
+        self._running().load_state_dict(state)
+        self._move({name: schedule.step for name, schedule in self._schedules.items()})
+
+    def _running(self) -> ScheduleSet:
+        """The schedules at this binding's steps, from which another user may have moved them."""
+        placed = {name: self._schedules[name].seek(step) for name, step in self._steps.items()}
+        return ScheduleSet(placed, ahead=())
 
     def _move(self, steps: dict[str, int]) -> dict[str, float]:
         values = {name: self._schedules[name].at(step) for name, step in steps.items()}
@@ -31,10 +70,15 @@ class Binding:
         return values
 
 
-def bind(target: object, /, **schedules: ScheduleLike) -> Binding:
+def bind(target: object, /, **schedules: Source) -> Binding:
     """Set attributes that `target` already has from schedules, now and at each `step()`.
 
-    Each schedule stands at the step whose value is set, so `observe` and `state_dict` work on it.
+    The result also has `seek`, `observe`, `state_dict` and `load_state_dict`. Each schedule
+    stands at the step whose value is set.
+
+    Args:
+        target: Any object.
+        **schedules: For each attribute, a schedule, an expression or an `@schedules` dict.
 
     >>> from types import SimpleNamespace
     >>> agent = SimpleNamespace(epsilon=None)
@@ -53,7 +97,7 @@ def bind(target: object, /, **schedules: ScheduleLike) -> Binding:
                 f"do nothing.{suggest(name, dir(target))}",
                 function="bind",
             )
-    ready = {name: coerce(f"bind: {name}", source) for name, source in schedules.items()}
+    ready = {name: read_schedule(f"bind: {name}", source) for name, source in schedules.items()}
     try:
         return Binding(target, ready)
     except AttributeError as error:
