@@ -1,0 +1,56 @@
+"""For Keras 3, on any backend. Import this before `load_model` reads a model that uses it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+
+from .._core import state as states
+from ..errors import ScheduleError
+from ..schedule import Schedule
+from ..shapes import from_values
+from ._sources import Source, for_table
+
+__all__ = ["to_keras"]
+
+_VERSION = 1
+"""Of the config in a saved model."""
+
+
+@keras.saving.register_keras_serializable("schedgen", "Schedule")  # saved models have this name
+class _Table(keras.optimizers.schedules.LearningRateSchedule):  # type: ignore[misc]
+    def __init__(self, schedule: Schedule, steps: int) -> None:
+        self.steps = steps
+        values = schedule.values(steps + 1)
+        dtype = "float64" if keras.config.floatx() == "float64" else "float32"
+        self._table = keras.ops.convert_to_tensor(values.astype(dtype))
+        try:
+            self._block = schedule.to_config()
+        except ScheduleError:  # a function or an iterator cannot be saved, but its values can
+            self._block = from_values(values.tolist()).to_config()
+
+    def __call__(self, step: Any) -> Any:
+        index = keras.ops.clip(keras.ops.convert_to_tensor(step), 0, self.steps)
+        return keras.ops.take(self._table, keras.ops.cast(index, "int32"), axis=0)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"version": _VERSION, "schedule": self._block, "steps": self.steps}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return to_keras(*states.fields(config, _VERSION, "schedule", "steps"))
+
+
+def to_keras(
+    schedule: Source, steps: int, *, steps_per_epoch: float | None = None
+) -> keras.optimizers.schedules.LearningRateSchedule:
+    """Make a Keras `LearningRateSchedule`, which `model.save` and `load_model` keep.
+
+    Args:
+        schedule: A schedule with no plateau, an expression or an `@schedules` dict.
+        steps: The run's length, which "100%" refers to. Past it, the value at `steps` holds.
+        steps_per_epoch: The batches in an epoch, for lengths such as "3 epochs".
+    """
+    instead = "Give the optimizer a number, and `fit` a keras.callbacks.ReduceLROnPlateau."
+    return _Table(*for_table("to_keras", schedule, steps, steps_per_epoch, instead))

@@ -1,0 +1,80 @@
+import json
+import os
+
+import numpy as np
+import pytest
+from support import FIXTURES, python
+
+import schedgen as sg
+
+os.environ.setdefault("KERAS_BACKEND", "jax")
+pytest.importorskip(os.environ["KERAS_BACKEND"], reason="needs the extra `test-jax`")
+keras = pytest.importorskip("keras", reason="needs Keras: install the extra `keras`")
+
+from schedgen.integrations.keras import to_keras  # noqa: E402
+
+schedules = keras.optimizers.schedules
+X = np.linspace(-1, 1, 32, dtype="float32").reshape(16, 2)
+
+
+def compiled(rate):
+    layer = keras.layers.Dense(1, kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((2,)), layer])
+    model.compile(keras.optimizers.Adam(rate), "mse")
+    return model
+
+
+def fit(model, epochs):
+    model.fit(X, np.sin(X[:, :1]), batch_size=4, epochs=epochs, shuffle=False, verbose=0)
+    return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+
+@pytest.mark.slow
+def test_a_fit_that_is_saved_and_resumed_ends_with_the_weights_of_kerass_schedule(tmp_path):
+    model = compiled(to_keras("warmup_cosine(0.1, '1 epoch', '100%')", 20, steps_per_epoch=4))
+    fit(model, 2)
+    model.save(tmp_path / "model.keras")
+    resumed = fit(keras.saving.load_model(tmp_path / "model.keras"), 4)
+    theirs = schedules.CosineDecay(0.0, 16, warmup_target=0.1, warmup_steps=4)
+    np.testing.assert_array_equal(resumed, fit(model, 4))
+    np.testing.assert_allclose(resumed, fit(compiled(theirs), 6), rtol=0, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_new_process_loads_the_model(tmp_path):
+    compiled(to_keras(sg.from_function(lambda t: 8 - t), 4)).save(tmp_path / "model.keras")
+    code = (
+        "import sys, keras, schedgen.integrations.keras;"
+        "print(float(keras.saving.load_model(sys.argv[1]).optimizer.learning_rate))"
+    )
+    assert python("-c", code, tmp_path / "model.keras").stdout.strip() == "8.0"
+
+
+def assert_falls_from_8_to_4(schedule):
+    assert [float(schedule(step)) for step in (0, 1, 4, 9)] == [8, 7, 4, 4]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        sg.chain(8, sg.linear(7, 0, 7), milestones=[1]),
+        sg.linear(10, 0, 10).seek(2),
+        sg.as_schedule(iter(range(8, 0, -1))),
+        {"@schedules": "schedgen.linear.v1", "start": 8, "end": 4, "steps": "100%"},
+    ],
+)
+def test_any_source_survives_kerass_serialization(source):
+    stored = json.dumps(schedules.serialize(to_keras(source, 4)))
+    assert_falls_from_8_to_4(schedules.deserialize(json.loads(stored)))
+
+
+def test_the_stored_format_opens_and_a_newer_one_does_not():
+    stored = json.loads((FIXTURES / "v1" / "keras_schedule.json").read_text())
+    assert_falls_from_8_to_4(schedule := schedules.deserialize(stored))
+    with pytest.raises(sg.ScheduleError, match="newer release"):
+        type(schedule).from_config(stored["config"] | {"version": 2})
+
+
+def test_a_plateau_is_an_error_that_names_the_callback():
+    with pytest.raises(sg.ScheduleError, match=r"to_keras: schedule=.*ReduceLROnPlateau"):
+        to_keras(sg.plateau(1, mode="min", patience=1), 5)
