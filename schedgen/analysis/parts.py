@@ -33,7 +33,13 @@ class Part:
         return isinstance(self.value, (Mapping, list))
 
     def build(self, run: Run) -> Built:
-        return Built(build(self.value, self.section, run.at(self.section)))
+        """A block that does not depend on the run is built once: a generator is slow to read."""
+        text = repr(self.value)
+        if "%" in text or "epoch" in text.lower():
+            return Built(build(self.value, self.section, run.at(self.section)))
+        if text not in run.built:
+            run.built[text] = build(self.value, self.section)
+        return Built(run.built[text])
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from .._core import arguments
@@ -16,6 +16,7 @@ from ..integrations.spacy.config_defaults import is_for_spacy
 from ..integrations.spacy.corpus_run import counted_run
 from ..integrations.spacy.layout import DEFAULTS, max_steps_for, updates_of
 from ..integrations.spacy.run_length import SpacyRun
+from ..schedule import Schedule
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ class Run:
     eval_frequency: int = 1
     steps: int | None = None  # the length of a run that is not spaCy's, if the caller gave it
     assumed: str | None = None  # what was made up, in words
+    built: dict[str, Schedule] = field(default_factory=dict)  # shared with the runs made from it
 
     @property
     def max_epochs(self) -> int:

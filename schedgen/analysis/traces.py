@@ -150,6 +150,12 @@ def outlook(schedule: Schedule, total: int) -> Outlook:
     return Outlook(ahead, settles, _grows(schedule, ahead))
 
 
+def open_ended(schedule: Schedule) -> Trace:
+    """The steps to judge when the run's length is not known."""
+    steps = max(QUICK, math.ceil(schedule.length or 0) + 1)
+    return _at_rest(schedule, _SAMPLES) or trace(schedule, steps)
+
+
 def _at_rest(schedule: Schedule, total: int) -> Trace | None:
     """An iterator is slow to read, so one that has moved and come to rest is read no further."""
     if not curve_of(schedule).lazy:

@@ -12,7 +12,7 @@ from .._core.curves import Array
 from ..schedule import Schedule
 from .findings import Problem
 from .runs import Run
-from .traces import QUICK, Outlook, Trace, outlook, trace
+from .traces import Outlook, Trace, open_ended, outlook, trace
 
 _IDLE = 0.05  # of the run
 _UNFINISHED = 0.1  # of the decay's height
@@ -23,7 +23,7 @@ _MANY_EPOCHS = 1000  # beside early stopping, a larger `max_epochs` stands for n
 def judge(schedule: Schedule, role: str, run: Run, thaw: int = 0) -> Iterator[Problem]:
     """Every problem with one schedule's values in this run. Before `thaw`, zero is meant."""
     known = run.updates is not None
-    seen = trace(schedule, run.updates or max(QUICK, math.ceil(schedule.length or 0) + 1))
+    seen = trace(schedule, run.updates) if run.updates else open_ended(schedule)
     if seen.failure:
         yield Problem("failure", seen.failure)
     if not len(seen.values):
@@ -172,7 +172,7 @@ def _unfinished(schedule: Schedule, seen: Trace, ahead: Outlook) -> Iterator[Pro
         return
     values, last = ahead.trace.values, seen.values[-1]
     left, height = last - ahead.final, ahead.peak - ahead.final
-    if (ahead.settles or 0) >= seen.total and left > _UNFINISHED * height > 0:
+    if (ahead.settles or 0) > seen.total and left > _UNFINISHED * height > 0:
         yield Problem(
             "unfinished-decay",
             f"the run stops at step {seen.total - 1:,} with the rate at {last:.4g} "

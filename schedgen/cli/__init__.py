@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import io
-import os
-import sys
-
 import typer
 
 from . import checking, training, tuning, viewing, writing
-from .failures import errors_as_lines
+from .failures import errors_as_lines, prepare_output
 from .options import guarded
 
 app = typer.Typer(
@@ -36,9 +32,6 @@ app.command("tune", context_settings=_OVERRIDES)(guarded(tuning.tune))
 
 
 def main() -> None:
-    if sys.stdout is None:  # it is closed, so make writing to it fail and not vanish
-        sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that know only ASCII
+    prepare_output()
     with errors_as_lines():
         app(prog_name="schedgen")

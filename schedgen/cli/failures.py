@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator
 
 from ..errors import ScheduleError
 from .terminal import complain
+
+
+def prepare_output() -> None:
+    """Make sure that output which is lost raises an error."""
+    if sys.stdout is None:  # it is closed
+        sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
+    if isinstance(out := sys.stdout, io.TextIOWrapper):
+        if isinstance(out.buffer, io.FileIO):  # unbuffered, it would overlook a partial write
+            file = io.BufferedWriter(io.FileIO(out.fileno(), "w", closefd=False))
+            sys.stdout = out = io.TextIOWrapper(file, out.encoding, line_buffering=True)
+        out.reconfigure(errors="backslashreplace")  # for terminals that know only ASCII
 
 
 @contextlib.contextmanager

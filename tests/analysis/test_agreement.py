@@ -167,7 +167,7 @@ def test_the_blocks_of_real_configs(pipeline):
     [
         "dropout = 0",
         "[training.batcher]\nsize = [4, 8]",
-        '[training.optimizer]\n[training.optimizer.learn_rate]\n@schedule = "constant.v1"\nrate = 1',
+        '[training.optimizer]\n[training.optimizer.learn_rate]\n@schedule = "constant.v1"',
         '[training.optimizer]\n[training.optimizer.learning_rate]\n@schedules = "constant.v1"\n'
         "rate = 0.1",
         '[training.optimizer]\n[training.optimizer.learn_rate]\n@schedules = "warmup_linear.v1"\n'

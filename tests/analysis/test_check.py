@@ -131,8 +131,16 @@ CASES = [
     (config({**THINC, "initial_rate": ".001"}), OLDER_ONLY, "arrives as text"),
     (config("cosine(1e-3, 1e-5, 10)", **BY_EPOCHS), "short-decay unknown-length", "10 epochs"),
     (config("cosine(1e-3, 0, 10)", **BY_EPOCHS), "zero-rate unknown-length", "from step 10,"),
-    (config({**THINC, "total_steps": 10}, **BY_EPOCHS), "zero-rate unknown-length", "step 100,"),
-    (config({**THINC, "total_steps": 0}, **BY_EPOCHS), "zero-rate unknown-length", "step 100,"),
+    (
+        config({**THINC, "total_steps": 10}, **BY_EPOCHS),
+        "jump zero-rate unknown-length",
+        "step 100,",
+    ),
+    (
+        config({**THINC, "total_steps": 0}, **BY_EPOCHS),
+        "jump zero-rate unknown-length",
+        "step 100,",
+    ),
     (config(THINC, max_steps=0, patience=1600), "zero-rate unknown-length", "patience = 1600"),
     (config("wsd(1e-3, 10, 100, 1000)", patience=800), "early-stopping", "890 steps at the peak"),
     (config(1e-3, TRANSFORMER), "transformer-rate", "0.001 with no warmup"),

@@ -7,7 +7,8 @@ asked of the installed confection, because its versions differ in that.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import entry_points
 from types import GeneratorType
 from typing import Any, NamedTuple
 
@@ -170,13 +171,7 @@ def _function(
     name = block.get(marker)
     if name not in functions:
         if not _is_registered(block):
-            near = suggest(name or "", functions)
-            problem = f"{brief(name or block.get('@misc'))} is not registered.{near} Your own must "
-            yield Objection(
-                section,
-                f"{problem}be imported first (--code).",
-                "rejected" if near else "unchecked",
-            )
+            yield _unregistered(section, block, functions)
         return
     types, required = functions[name]
     yield from _misnamed(section, name, block, types, required)
@@ -189,8 +184,7 @@ def _argument(section: str, value: Any, type_: _Type) -> Iterator[Objection]:
         if problem := _marker_problem(value, "@schedules"):
             yield Objection(section, problem)
         elif not is_block(value) and not _is_registered(value):
-            problem = f"{brief(value['@misc'])} is not registered under @misc. Pass --code."
-            yield Objection(section, problem, "unchecked")
+            yield _unregistered(section, value, ())
         if problem or not is_block(value) or type_ in (_SERIES, _SIZE):
             return
     elif type(value) in (int, float) and type_ is _SERIES:
@@ -235,9 +229,24 @@ def _marker_problem(block: Any, expected: str) -> str | None:
 
 
 def _is_registered(block: Mapping[str, Any]) -> bool:
+    """Whether the function is known. A plugin is not loaded, as it would import spaCy."""
     marker = next(key for key in block if str(key).startswith("@"))
-    tables = (catalogue.Registry((p, marker[1:]), entry_points=True) for p in ("spacy", "thinc"))
-    return any(block[marker] in table for table in tables)
+    return any(
+        (package, marker[1:], block[marker]) in catalogue.REGISTRY
+        or block[marker] in entry_points(group=f"{package}_{marker[1:]}").names
+        for package in ("spacy", "thinc")
+    )
+
+
+def _unregistered(section: str, block: Mapping[str, Any], known: Iterable[str]) -> Objection:
+    """It may be in the user's own code, so it counts as a mistake only if it looks like one."""
+    name = next(value for key, value in block.items() if str(key).startswith("@"))
+    near = suggest(name, known)
+    return Objection(
+        section,
+        f"{brief(name)} is not registered here.{near} Your own must be imported first (--code).",
+        "rejected" if near or name.startswith("schedgen.") else "unchecked",
+    )
 
 
 def _misnamed(
@@ -267,8 +276,8 @@ def _hooks(config: Mapping[str, Any]) -> Iterator[Objection]:
             yield Objection(section, problem)
         elif (name := block.get(marker, "")) in _HOOKS and (name == LOGGER) == (marker[1] == "l"):
             yield from _hook(section, name, block)
-        elif name.startswith("schedgen.") or name.lower() in map(str.lower, _HOOKS):
-            yield Objection(section, f"{marker} has no {brief(name)}.{suggest(name, _HOOKS)}")
+        elif (marker == "@callbacks" or name.startswith("schedgen.")) and not _is_registered(block):
+            yield _unregistered(section, block, _HOOKS)
 
 
 def _hook(section: str, name: str, block: Mapping[str, Any]) -> Iterator[Objection]:
