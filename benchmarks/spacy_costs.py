@@ -27,6 +27,7 @@ BLOCK = {
     "total_steps": "100%",
 }
 PADDED = {"@batchers": "spacy.batch_by_padded.v1", "buffer": 256, "discard_oversize": False}
+FASTER = {"start": 400, "stop": 2000, "compound": 1.01}  # it draws a size only once a buffer
 epochs = []
 
 
@@ -42,14 +43,14 @@ def timed(work):
 
 
 def counting():
-    for name in ("batch_by_words", "batch_by_padded"):
+    for name in ("batch_by_padded", "batch_by_words"):
         config = setup("tagger")
         training = config["training"]
         training |= {"max_steps": 0, "max_epochs": 10, "eval_frequency": 200}
         training["before_update"] = {"@callbacks": "benchmark.epochs.v1"}
         training["optimizer"]["learn_rate"] = BLOCK
         if name == "batch_by_padded":
-            training["batcher"] = PADDED | {"size": training["batcher"]["size"]}
+            training["batcher"] = PADDED | {"size": training["batcher"]["size"] | FASTER}
         nlp, setting_up = timed(lambda config=config: init_nlp(config))
 
         def count(max_epochs, nlp=nlp):

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 # Many tests start processes of their own; one thread each keeps them from fighting for cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("KERAS_BACKEND", "jax")
 
 settings.register_profile(
     "quick",
