@@ -220,13 +220,15 @@ def _show_outcome(result: Search, output: Path) -> None:
             f"The budget had no room for a whole run of your config. The baseline is its best "
             f"score up to step {baseline.steps:,}; a whole run may score higher."
         )
+    if baseline.score is None and baseline.problem is None:
+        say("Another worker is still running the baseline, so nothing was written.")
+        return
     if best is None:
         tried = any(t.changes and not t.short for t in result.trials)
         outcome = "No trial beat your own schedule" if tried else "There was no time for a full run"
         say(f"{outcome}, so nothing was written.")
         return
-    own = baseline.problem or "is still running"
-    own = own if baseline.score is None else f"scored {baseline.score:.4f}"
+    own = "failed" if baseline.score is None else f"scored {baseline.score:.4f}"
     say(f"Trial {best.number} scored {best.score:.4f}; your own schedule {own}.")
     if best.seconds and baseline.seconds:
         say(

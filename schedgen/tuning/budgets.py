@@ -146,11 +146,13 @@ class TimedSearch:
 
     def best(self, records: Sequence[Record]) -> Record | None:
         """Of the full runs that beat the baseline, the best for the work that it takes."""
-        own = getattr(baseline_of(list(records)), "score", None)
+        own = getattr(baseline_of(list(records)), "outcome", None)
+        if own is None:  # another worker is running it, and will write the result
+            return None
         better = [
             r
             for r in records
-            if r.score is not None and "short" not in r.settings and (own is None or r.score > own)
+            if r.score is not None and "short" not in r.settings and r.score > own
         ]
         return max(better, key=self._planner.merit, default=None)
 

@@ -18,7 +18,7 @@ class Range(NamedTuple):
     log: bool = True
 
     def clip(self, value: float) -> float:
-        return min(max(value, self.low), self.high)
+        return float(min(max(value, self.low), self.high))
 
 
 def proposals(

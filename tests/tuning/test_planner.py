@@ -92,13 +92,15 @@ def test_workers_never_double_a_trial_that_is_still_running():
 
 @pytest.fixture
 def job(tmp_path):
-    (tmp_path / "a.cfg").write_bytes(b'[nlp]\r\nlang = "caf\xe9"\r\n[training]\r\nseed = 1 \r\n')
+    (tmp_path / "a.cfg").write_bytes(
+        b'[nlp]\r\nlang = "caf\xc3\xa9"\r\n#\xe9\r\n[training]\r\nseed = 1 \r\n'
+    )
     (tmp_path / "code.py").write_bytes(b"# caf\xe9 \xe2\x82\r\nx = 1\r\n")
     return read_job(tmp_path / "a.cfg", {"training.seed": 2}, tmp_path / "code.py", -1)
 
 
 def test_a_fingerprint_is_what_the_first_release_stored(job):
-    assert job.fingerprint() == "d360819e015fcdb2203b9ac9a9d7b178bf43b49bcaf1ffa45e34037ce7eb94cd"
+    assert job.fingerprint() == "3006047fd18e638846d4e5d6838df792a3fa8af60f0ab5f64eca6cc0d2265cca"
 
 
 def test_a_number_of_trials_goes_on_past_its_plan(job):

@@ -181,6 +181,7 @@ def test_a_trial_that_hangs_is_ended_and_the_search_goes_on(tmp_path):
         on_trial=lambda *report: seen.append(report),
     )
     assert [t.changes for t in found.trials[1:]] == [{"training.dropout": d} for d in (0.25, 0.0)]
+    assert type(found.trials[2].changes["training.dropout"]) is float  # spaCy crashes on an int
     assert found.trials[1].problem.startswith("timed out") and found.trials[2].score > 0
     assert [trial for trial, _ in seen] == found.trials and 300 > seen[0][1] > seen[2][1]
 
