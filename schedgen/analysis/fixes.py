@@ -72,7 +72,7 @@ def _totals(part: Part) -> list[tuple[str, str, Any]]:
 def _steps_done(part: Part) -> int:
     """The updates before a resumed run, which its schedule's lengths include."""
     states = [b for _, b in _blocks(part) if b["@schedules"] == "schedgen.resumed.v1"]
-    return sum(int(entry(block, "state.step", 0)) for block in states)
+    return sum(step for block in states if type(step := entry(block, "state.step")) is int)
 
 
 def _whole_run(part: Part, run: Run) -> Iterator[Fix]:

@@ -98,7 +98,7 @@ def plain_parts(config: Mapping[str, Any]) -> Iterator[Part]:
 
 
 def role(config: Mapping[str, Any], section: str) -> str:
-    """What the values drive: "rate", "beta", "adam-beta1", "dropout", "batch" or "positive"."""
+    """What the values drive, such as "rate", "batch" or "dropout". It decides their range."""
     parent, _, key = section.rpartition(".")
     if key in RATE_KEYS:
         return "rate"
@@ -106,6 +106,8 @@ def role(config: Mapping[str, Any], section: str) -> str:
         adam = entry(config, f"{parent}.@optimizers") == "Adam.v1"
         needed = key == "beta1" and adam and entry(config, f"{parent}.beta2") != 0
         return "adam-beta1" if needed else "beta"
+    if key == "eps" and entry(config, f"{parent}.@optimizers") in ("Adam.v1", "RAdam.v1"):
+        return "adam-eps"
     if key == "dropout" or (key == "schedule" and entry(config, f"{parent}.@callbacks") == DROPOUT):
         return "dropout"
     if key == "batch_size" or (key == "size" and parent.endswith("batcher")):

@@ -68,6 +68,8 @@ def in_range(seen: Trace, role: str) -> Iterator[Problem]:
     elif role == "adam-beta1":
         rule, wrong = "out-of-range", (values <= 0) | (values >= 1)
         fix = "Keep it in (0, 1): thinc's Adam raises an error at 0."
+    elif role == "adam-eps":
+        rule, wrong, fix = "out-of-range", values <= 0, "Keep it above 0, or the weights turn NaN."
     elif role == "batch":
         rule, wrong = "batch-size", values < 1
         fix = "Keep it at 1 or more: a smaller size can give no batches, and training hangs."
@@ -133,7 +135,7 @@ def _zero(seen: Trace, run: Run) -> Iterator[Problem]:
 
 def _over_at_once(ahead: Outlook, run: Run) -> Iterator[Problem]:
     """A decay that is too short for any run, as when its length is 0 or `max_epochs`."""
-    if ahead.settles is None or (ahead.final > 0 and not ahead.decays):
+    if ahead.settles is None or ahead.peak < 0 or (ahead.final > 0 and not ahead.decays):
         return
     dead = bool(_idle(np.array([ahead.peak, ahead.final]))[1])
     epochs = 0 if run.max_epochs > _MANY_EPOCHS and run.patience else max(run.max_epochs, 0)

@@ -52,8 +52,10 @@ def config(
 
 def _edited(path: Path, section: str, block: dict[str, Any]) -> str:
     load(path, interpolate=False)  # for its errors
+    text = read_config(path, verbatim=True)
     try:
-        return with_values(read_config(path, verbatim=True), {section: block})
+        edited = with_values(re.sub("\r(?!\n)", "\n", text), {section: block})
+        return edited if "\n" in text or "\r" not in text else edited.replace("\n", "\r")
     except ScheduleError as error:
         raise error.located(file=path) from None
     except Exception as error:

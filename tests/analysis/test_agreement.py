@@ -26,7 +26,17 @@ SAMPLE = int(os.environ.get("SCHEDGEN_MUTATIONS", 30))
 BLOCKS = ("optimizer", "batcher", "before_update", "dropout")
 VALUES = [
     *("0", "-1", "2", "0.0", "0.5", "1e1", ".5", "1_0", "0,5", "5 # note", '"5"', "five", "true"),
-    *("null", "[]", "[4, 8]", "[0.5, .1]", '"50%"', '"1 epoch"', "{}", "${training.max_steps}"),
+    *(
+        "False",
+        "null",
+        "[]",
+        "[4, 8]",
+        "[0.5, .1]",
+        '"50%"',
+        '"1 epoch"',
+        "{}",
+        "${training.max_steps}",
+    ),
     '{"@schedules": "constant.v1", "rate": 4.0}',
 ]
 NAMES = ["Adam.v1", "RAdam.v1", "SGD.v1", "spacy.batch_by_sequence.v1", "spacy.batch_by_padded.v1"]
@@ -64,6 +74,7 @@ def blocks_of(path):
     """The blocks under test as text, to follow the other lines of `[training]`."""
     training = load(path)["training"]
     text = format_block("training", {key: training[key] for key in BLOCKS if training.get(key)})
+    text = text.replace("warmup_steps = 250", "warmup_steps = 2")  # so that the decay is reached
     return text.removeprefix("[training]") + "\n"
 
 
@@ -174,6 +185,7 @@ def test_the_blocks_of_real_configs(pipeline):
         "initial_rate = .001\nwarmup_steps = 2\ntotal_steps = 6",
         "[training.batcher]\n[training.batcher.size]\nstart = 20",
         "accumulate_gradient = 0",
+        "[training.optimizer]\neps = 0",
         "max_step = 5",
     ],
     ids=lambda blocks: re.sub(r"\[.*\]\n", "", blocks),

@@ -167,11 +167,15 @@ def test_config_prints_lengths_as_they_were_written(expression):
 
 @pytest.mark.parametrize(
     "saved",
-    [str.encode, lambda text: f"\ufeff{text}".replace("\n", "\r\n").encode(), None],
-    ids=["plain", "windows", "latin-1"],
+    [
+        str.encode,
+        lambda text: f"\ufeff{text}".replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: f"# r\xe9glage\n{text}".encode("latin-1"),
+    ],
+    ids=["plain", "windows", "cr", "latin-1"],
 )
 def test_config_into_changes_only_the_old_value(tmp_path, saved):
-    saved = saved or (lambda text: f"# r\xe9glage\n{text}".encode("latin-1"))
     (tmp_path / "a.cfg").write_bytes(saved(BY_EPOCHS))
     run("config", "constant(5)", "--into", tmp_path / "a.cfg")
     run("config", RELATIVE, "--into", tmp_path / "a.cfg")

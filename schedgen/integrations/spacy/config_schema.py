@@ -89,6 +89,8 @@ SIGNATURES: dict[str, dict[str, tuple[dict[str, _Type], tuple[str, ...]]]] = {
 }
 """For each of spaCy's functions, its arguments and those that a config must give."""
 
+_UNUSED = (("compounding.v1", "t"), ("slanted_triangular.v1", "decay"))  # thinc never reads these
+
 _HOOKS: dict[str, Callable[..., Any]] = {
     LOGGER: loggers.logger,
     DROPOUT: callbacks.dropout,
@@ -208,7 +210,8 @@ def text_arguments(section: str, block: Any) -> Iterator[Objection]:
             continue
         function = registry.get(name)
         for key, p in inspect.signature(function).parameters.items():
-            if key in texts and p.annotation in (int, float, "int", "float"):
+            numeric = p.annotation in (int, float, "int", "float")
+            if key in texts and numeric and (name, key) not in _UNUSED:
                 inner = f"[{place}] " * (place != section)
                 yield Objection(
                     section,
