@@ -29,8 +29,8 @@ def block_of(expression: str) -> dict[str, Any]:
     for steps, epoch in _RUNS:
         runs = RunLength(steps, epoch), RunLength(2 * steps, 3 * epoch)
         try:
-            blocks = [_build(expression, run) for run in runs]
-            return _restored(*blocks, _lengths(expression, runs))  # type: ignore[no-any-return]
+            first, second = (_build(expression, run) for run in runs)
+            return dict(_restored(first, second, _lengths(expression, runs)))
         except ScheduleError as error:
             errors.append(error)
     raise errors[0]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._core.config_text import entry, is_block, walk
-from .._core.lengths import within
+from .._core.lengths import RunLength, within
 from ..configs import RATE_KEYS, RATE_SECTION, build
+from ..errors import ScheduleError
 from ..integrations.spacy.component_settings import read_settings
 from ..integrations.spacy.layout import DROPOUT, component_blocks, find_callback, scheduled
 from ..schedule import Schedule
@@ -33,13 +35,13 @@ class Part:
         return isinstance(self.value, (Mapping, list))
 
     def build(self, run: Run) -> Built:
-        """A block that does not depend on the run is built once: a generator is slow to read."""
+        """A block that needs no run is built once, because a generator is slow to read."""
         text = repr(self.value)
-        if "%" in text or "epoch" in text.lower():
-            return Built(build(self.value, self.section, run.at(self.section)))
-        if text not in run.built:
-            run.built[text] = build(self.value, self.section)
-        return Built(run.built[text])
+        with contextlib.suppress(ScheduleError):
+            if text not in run.built:
+                run.built[text] = build(self.value, self.section, RunLength())
+            return Built(run.built[text])
+        return Built(build(self.value, self.section, run.at(self.section)))
 
 
 @dataclass(frozen=True)

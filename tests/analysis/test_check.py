@@ -36,6 +36,11 @@ def failing(after: int):
     raise OSError("no more")
 
 
+@sg.register("tests.whole_run.v1")
+def whole_run():
+    return sg.cosine(1e-3, 0, "100%")
+
+
 def config(rate="warmup_linear(1e-3, 100, 1000)", changes=(), **training):
     """A run of 1000 steps. A string with brackets in it is an expression."""
     built = {"training": {"max_steps": 1000, "patience": 0, **training}}
@@ -209,6 +214,7 @@ def test_every_rule_is_tried_here_and_documented():
         config("wsd(1e-3, 10, 20, 1000, shape='sqrt')"),
         config("exponential(1e-4, 1.01, end=1e-3)"),
         config(patience=600),
+        config({"@schedules": "tests.whole_run.v1"}),
         config(changes=own("tagger", frozen_steps="60%")),
         config(1e-3, own("tagger", frozen_steps=600, learn_rate="warmup_linear(1e-3, 40, 400)")),
         config(1e-2, TRANSFORMER | own("transformer", scale=0.02, layer_decay=0.8)),
