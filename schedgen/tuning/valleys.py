@@ -82,4 +82,4 @@ def peak_in_place_of(mean_rate: float, valley: float, plain_sgd: bool = False) -
     Over several epochs the valley only bounds the best peak, so the config's own rate counts too.
     """
     highest = peak_for(valley, None, plain_sgd)
-    return significant(min(max(_OVER_MEAN_RATE * mean_rate, highest / 10), highest))
+    return significant(min(max(_OVER_MEAN_RATE * mean_rate, highest / 20), highest))

@@ -49,4 +49,4 @@ def test_the_peak_is_within_a_factor_of_three_of_a_measured_grid(valley, steps, 
 
 @pytest.mark.parametrize("own", [1e-9, 1e-3, 10.0])
 def test_a_bad_rate_in_the_config_cannot_pull_the_peak_far_from_the_valley(own):
-    assert 0.001 <= peak_in_place_of(own, valley=0.01) <= 0.01
+    assert 0.0005 <= peak_in_place_of(own, valley=0.01) <= 0.01
