@@ -75,7 +75,7 @@ def read_parts(config: Mapping[str, Any]) -> list[Part]:
 
 
 def _component_parts(config: Mapping[str, Any]) -> Iterator[ComponentPart]:
-    base = entry(config, RATE_SECTION)
+    base = _as_spacy_reads(entry(config, RATE_SECTION))
     known = is_block(base) or isinstance(base, (int, float, str, list))
     for name, home, settings in component_blocks(config):
         kind = "rate" if known or entry(settings, "learn_rate") is not None else "positive"
@@ -92,11 +92,17 @@ def plain_parts(config: Mapping[str, Any]) -> Iterator[Part]:
     for section, values in walk(config):
         if section in ("training", "training.optimizer", "training.batcher", dropout):
             for key, value in values.items():
-                part = Part(f"{section}.{key}", role(config, f"{section}.{key}"), value)
                 played = section == dropout and key == "schedule" and not isinstance(value, list)
+                value = value if played else _as_spacy_reads(value)
+                part = Part(f"{section}.{key}", role(config, f"{section}.{key}"), value)
                 plain = isinstance(value, (int, float, str)) and part.role != "other"
                 if plain or (played and not is_block(value)):
                     yield part
+
+
+def _as_spacy_reads(value: Any) -> Any:
+    """Where spaCy accepts `true` or `false` for a number, it means 1 or 0."""
+    return int(value) if isinstance(value, bool) else value
 
 
 def role(config: Mapping[str, Any], section: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..configs import RATE_SECTION
 from ..errors import ScheduleError
-from ..integrations.spacy.config_schema import text_arguments
+from ..integrations.spacy.config_schema import foreign_arguments
 from . import plateau_rules, spacy_rules
 from .findings import Problem
 from .parts import Built, ComponentPart, Part, plain_parts, read_parts
@@ -52,7 +52,7 @@ def _part(
         yield section, Problem("build", message)
         return
     if run.spacy:
-        problems += map(spacy_rules.as_problem, text_arguments(part.section, part.value))
+        problems += map(spacy_rules.as_problem, foreign_arguments(part.section, part.value))
     yield from ((part.section, problem) for problem in problems)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,8 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     errors = console(stderr=True)
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+    bar = Progress(*columns, console=errors, transient=True)
+    with bar if errors.is_terminal else nullcontext():  # a disabled bar prints a line in rich 13
         task = bar.add_task("starting", total=None)
 
         def report(name: str, done: int, total: int) -> None:

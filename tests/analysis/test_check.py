@@ -66,7 +66,11 @@ CASES = [
     (config({"@schedules": "decaying.v1", "base_rate": 1.0}), "build", "decay"),
     (config(".001"), OLDER_ONLY, "arrives as text"),
     (config(max_steps="1000 # all"), "build", "max_steps='1000 # all'"),
-    (config(changes={"training.dropout": "linear(0.2, 0.1, 9)"}), "build", "schedgen.dropout.v1"),
+    (
+        config(changes={"training.dropout": "linear(0.2, 0.1, 9)"}),
+        OLDER_ONLY,
+        "schedgen.dropout.v1",
+    ),
     (config(changes=FED | {"training.logger.metrics": "x"}), "build", "Did you mean 'metric'"),
     (
         config(changes={"training.logger": {"@loggers": "schedgen.Logger.v1", "metric": 3}}),

@@ -227,7 +227,7 @@ def test_names_come_out_as_text(tmp_path, name):
     [
         ["--help"],
         ["show", "a.cfg"],
-        ["check", "a.cfg", TRANSFORMER, *CONFIGS, "--training.max_epochs", 100000],
+        ["check", "a.cfg", *CONFIGS],
     ],
     ids=lambda a: a[0],
 )

@@ -186,8 +186,8 @@ def test_config_into_changes_only_the_old_value(tmp_path, saved):
 
 def test_config_into_warns_of_a_block_that_does_not_suit_the_run(config):
     assert not run("config", RELATIVE, "--into", config).stderr
-    warned = run("config", "linear(0.2, 0, 9)", "--into", config, "--section", "training.dropout")
-    assert "schedgen.dropout.v1" in warned.stderr
+    warned = run("config", "linear(0.2, 0, 9)", "--into", config)
+    assert "the rate is zero from step 9" in warned.stderr
     before = config.read_bytes()
     run("config", "cosin(1, 0, 9)", "--into", config, status=2)
     run("config", RELATIVE, "--into", "absent.cfg", status=2)

@@ -150,8 +150,9 @@ def _plain_settings(training: Mapping[str, Any]) -> Iterator[Objection]:
     if isinstance(dropout, (Mapping, list)):
         yield Objection(
             "training.dropout",
-            f'spaCy takes only a number here. Put @callbacks = "{DROPOUT}" under '
+            f'current spaCy takes only a number here. Put @callbacks = "{DROPOUT}" under '
             f"[{CALLBACK_SECTION}], and this schedule under [{CALLBACK_SECTION}.schedule].",
+            "unportable" if is_block(dropout) and converts_text() else "rejected",
         )
     elif type(dropout) is not float:
         yield Objection(
@@ -201,22 +202,21 @@ def _argument(section: str, value: Any, type_: _Type) -> Iterator[Objection]:
         yield Objection(section, f"{problem} Write {type_.wanted}.", "unportable")
 
 
-def text_arguments(section: str, block: Any) -> Iterator[Objection]:
-    """Numbers such as `.001` that reach other people's schedules as text. Ours read them."""
+def foreign_arguments(section: str, block: Any) -> Iterator[Objection]:
+    """What is not a number, such as `.001`, where another package's schedule asks for one."""
     for place, values in walk(block, section) if isinstance(block, Mapping) else ():
-        texts = {k: v for k, v in values.items() if isinstance(v, str) and k != "@schedules"}
-        name = values.get("@schedules")
-        if not texts or not isinstance(name, str) or name not in registry:
+        name, inner = values.get("@schedules"), f"[{place}] " * (place != section)
+        if not isinstance(name, str) or name.startswith("schedgen.") or name not in registry:
             continue
-        function = registry.get(name)
-        for key, p in inspect.signature(function).parameters.items():
-            numeric = p.annotation in (int, float, "int", "float")
-            if key in texts and numeric and (name, key) not in _UNUSED:
-                inner = f"[{place}] " * (place != section)
+        for key, p in inspect.signature(registry.get(name)).parameters.items():
+            value = values.get(key) if p.annotation in (int, float, "int", "float") else None
+            if is_block(value) and not _arrives(value, float):
+                yield Objection(section, f"{inner}{name} takes a number as {key}, not a schedule.")
+            elif isinstance(value, str) and (name, key) not in _UNUSED:
                 yield Objection(
                     section,
-                    f"{inner}{key}={brief(texts[key])} arrives as text, which {name} cannot use "
-                    "with confection 1 or later. Write a number as JSON does, such as 0.001.",
+                    f"{inner}{key}={brief(value)} arrives as text, which {name} cannot use with "
+                    "confection 1 or later. Write a number as JSON does, such as 0.001.",
                     "unportable" if converts_text() else "rejected",
                 )
 
