@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import functools
 import re
 
@@ -28,6 +27,8 @@ def read_config(path: PathLike, *, verbatim: bool = False) -> str:
 
 def check_size(text: str) -> None:
     """Reject a config with too many sections, or one that its references would blow up."""
+    import configparser
+
     parser = configparser.RawConfigParser()
     parser.optionxform = str  # type: ignore[method-assign,assignment]
     parser.read_string(text)

@@ -121,5 +121,5 @@ def format_block(section: str, block: Mapping[str, Any]) -> str:
 def format_value(value: Any) -> str:
     if isinstance(value, str) and REFERENCE.search(value):
         return value
-    # spaCy reads "$$" as two signs and confection alone refuses one; both read this escape.
+    # spaCy reads "$$" as two signs and confection alone rejects one; both read this escape.
     return json.dumps(value).replace("$", "\\u0024")

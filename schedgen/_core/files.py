@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import secrets
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -61,11 +59,11 @@ def write_bytes(path: PathLike, data: bytes, *, force: bool) -> None:
             given.write_bytes(data)
             return
         target = Path(os.path.realpath(given))
-        draft = target.with_name(f".schedgen-{secrets.token_hex(6)}.tmp")
+        draft = target.with_name(f".schedgen-{os.urandom(6).hex()}.tmp")
         try:
             with draft.open("xb") as file:
                 if target.exists():
-                    shutil.copymode(target, draft)
+                    draft.chmod(target.stat().st_mode)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())

@@ -63,8 +63,6 @@ def cooldown(
         with training.setting_up(code, gpu_id):
             begin = _from_run if (source / STATE).exists() else _from_model
             loop, config, identity = begin(source, saved, steps, step, overrides or {}, gpu_id)
-        if saved is None:
-            folder.clear()
         return training.run(loop, folder, config, identity)
 
 
@@ -117,8 +115,11 @@ def _from_model(
     gpu_id: int,
 ) -> tuple[Loop, Any, dict[str, Any]]:
     import spacy
+    from thinc.api import set_gpu_allocator
 
     config = training.read_config(source / "config.cfg", overrides)
+    if gpu_id >= 0 and (allocator := config.interpolate()["training"]["gpu_allocator"]):
+        set_gpu_allocator(allocator)
     nlp = spacy.load(source)
     if own is not None:
         config = _stored_config(own, overrides)
@@ -154,6 +155,8 @@ def _last_step(
 ) -> tuple[int, int]:
     """The model's step in the training table, and the step at which its own run began."""
     first = (find_logger(config) or ("", {}))[1].get("first_step", 0)
+    if saved is None and step is None and source.with_name(STATE).exists():  # our `model-best`
+        step = first + max(run_state.read(source.with_name(STATE)).progress["results"])[1]
     if saved is None and step is None:
         moves = any(name.endswith(("learn_rate", "scale")) for name, _ in scheduled(config))
         if not (moves or str(steps).endswith("%") or any(component_blocks(config))):

@@ -17,7 +17,7 @@ from ...schedule import Schedule, as_schedule, unwrap
 from ..thinc import ARGUMENTS
 from .callbacks import Callback, Components
 from .component_settings import Settings
-from .layout import CALLBACK_SECTION, LOGGER, SIZE_SECTION
+from .layout import CALLBACK_SECTION, COMPONENTS, DROPOUT, LOGGER, SIZE_SECTION, callbacks
 
 Reductions = dict[str, tuple[float, float]]
 """For each column that a plateau reduced, its next value before and after."""
@@ -42,10 +42,30 @@ def resolved_training() -> dict[str, Any]:
     )
 
 
+def _our_callbacks(
+    training: Mapping[str, Any], config: Mapping[str, Any]
+) -> Iterator[tuple[str, Callback]]:
+    section, callback = CALLBACK_SECTION, training.get("before_update")
+    unreached = {
+        s for s, block in callbacks(config) if block.get("@callbacks") in (DROPOUT, COMPONENTS)
+    }
+    while callback is not None:
+        if isinstance(callback, Callback):
+            unreached.discard(section)
+            yield section, callback
+        section, callback = f"{section}.before_update", getattr(callback, "before_update", None)
+    for section in sorted(unreached):
+        warnings.warn(
+            f"[{section}] is inside your own callback, so its schedules are not shown, saved or "
+            "given the score. Put it first, with yours as its before_update.",
+            stacklevel=2,
+        )
+
+
 class LiveSchedules(ScheduleSet):
     """Each schedule by its section. thinc's own generators are wrapped, to know their position."""
 
-    def __init__(self, training: Mapping[str, Any]) -> None:
+    def __init__(self, training: Mapping[str, Any], config: Mapping[str, Any]) -> None:
         self._optimizer = optimizer = training["optimizer"]
         self._attributes: dict[str, str] = {}
         self._columns: dict[str, str] = {}  # the table's name for each section that it shows
@@ -64,15 +84,12 @@ class LiveSchedules(ScheduleSet):
         if isinstance(keywords.get("size"), Iterator):
             keywords["size"] = schedules[SIZE_SECTION] = as_schedule(keywords["size"])
             self._columns[SIZE_SECTION] = "batch_size"
-        section, callback = CALLBACK_SECTION, training.get("before_update")
-        while callback is not None:
-            if isinstance(callback, Callback):
-                schedules |= {f"{section}.{key}": s for key, s in callback.schedules.items()}
+        for section, callback in _our_callbacks(training, config):
+            schedules |= {f"{section}.{key}": s for key, s in callback.schedules.items()}
             if isinstance(callback, Components):
                 self.components |= callback.settings
-            elif isinstance(callback, Callback):
+            else:
                 self._columns[f"{section}.schedule"] = "dropout"
-            section, callback = f"{section}.before_update", getattr(callback, "before_update", None)
         super().__init__(schedules, ahead=self._attributes)
 
     def columns(self, back: int = 0) -> dict[str, float]:

@@ -108,8 +108,9 @@ class _Run:
 
     def __init__(self, options: Watcher, nlp: Any, stdout: IO[str], stderr: IO[str]) -> None:
         self.options, self.stdout = options, stdout
-        self.live = LiveSchedules(resolved_training())
-        self.every = nlp.config.interpolate()["training"]["eval_frequency"]
+        config = nlp.config.interpolate()
+        self.live = LiveSchedules(resolved_training(), config)
+        self.every = config["training"]["eval_frequency"]
         self.counted = counted_epochs.get(nlp)
         columns = list(self.live.columns())
         self.others = (

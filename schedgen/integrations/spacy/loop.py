@@ -57,7 +57,7 @@ class Loop:
 
     @functools.cached_property
     def live(self) -> LiveSchedules:
-        return LiveSchedules(self.training)
+        return LiveSchedules(self.training, self.config)
 
     @functools.cached_property
     def batches(self) -> Batches:

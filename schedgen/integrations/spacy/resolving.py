@@ -55,7 +55,8 @@ def _find_caller() -> _Caller | None:
         if nlp is None and module.partition(".")[0] == "confection":
             root = frame if isinstance(frame.f_locals.get("config"), Mapping) else root
         elif root and nlp is None:
-            nlp = next((v for v in list(frame.f_locals.values()) if isinstance(v, language)), None)
+            held = [frame.f_locals.get("nlp"), *frame.f_locals.values()]
+            nlp = next((value for value in held if isinstance(value, language)), None)
             trains = not module.startswith(_NOT_TRAINING)
         elif nlp is not None:
             private = module == "spacy.language" and frame.f_code.co_name in ("update", "rehearse")

@@ -23,6 +23,7 @@ class RunFolder:
         self.state, self._work = self.path / STATE, self.path / ".schedgen"
         self._new, self._old = self._work / "new", self._work / "old"
         self._unsaved = self._work / "unsaved"  # marks a run of ours that has no state yet
+        self._replaces = False  # whether the next save is a new run's first
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -47,9 +48,10 @@ class RunFolder:
             lock.release()
 
     def continues(self, resume: bool, force: bool) -> bool:
-        """Whether to go on from a saved state. A saved run is replaced only with `force`."""
+        """Whether to go on from a saved state. Only `force` replaces one, at the next save."""
         if self.state.exists() and resume:
             return True
+        self._replaces = True
         if force:
             return False
         if self.state.exists():
@@ -63,16 +65,6 @@ class RunFolder:
             return False
         raise ScheduleError(problem, file=self.path)
 
-    def clear(self) -> None:
-        with failing(self.path, "written"):
-            self._unsaved.touch()
-            self.state.unlink(missing_ok=True)
-            self._new.mkdir()
-            for name in (BEST, LAST):
-                if os.path.lexists(self.path / name):
-                    (self.path / name).rename(self._new / name)
-            self._tidy()
-
     @contextlib.contextmanager
     def saving(self) -> Iterator[Path]:
         """A folder to write a state and models into. They replace the old ones when whole."""
@@ -83,6 +75,8 @@ class RunFolder:
                 with file.open("r+b") as opened:
                     os.fsync(opened.fileno())
             self._old.mkdir()
+            if self._replaces:
+                self._discard()
             for name in (name for name in (BEST, LAST) if (self._new / name).exists()):
                 if os.path.lexists(self.path / name):
                     (self.path / name).rename(self._old / name)
@@ -97,6 +91,14 @@ class RunFolder:
             ) from None
         finally:
             self._tidy()
+
+    def _discard(self) -> None:
+        """Remove an earlier run, its state first, so that the two are never mixed."""
+        self._unsaved.touch()
+        self.state.unlink(missing_ok=True)
+        for name in (name for name in (BEST, LAST) if os.path.lexists(self.path / name)):
+            (self.path / name).rename(self._old / f"discarded-{name}")
+        self._replaces = False
 
     def _tidy(self) -> None:
         """Put back a model that was moved aside but not yet replaced, and drop the drafts."""

@@ -71,9 +71,7 @@ def train(
         with setting_up(code, gpu_id):
             loop = Loop(initialize(given, gpu_id))
             identity = start(loop, saved)
-        if saved is None:
-            folder.clear()
-        elif not loop.reached_limit:
+        if saved is not None and not loop.reached_limit:
             run_state.warn_of_jumps(loop, saved)
         return run(loop, folder, given, identity)
 

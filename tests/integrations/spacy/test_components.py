@@ -110,7 +110,7 @@ def test_with_every_scale_at_one_the_weights_are_those_without_the_callback(tmp_
 
 @pytest.mark.parametrize("dropout_outside", [False, True])
 def test_it_works_with_scheduled_dropout_and_a_users_callback(tmp_path, dropout_outside):
-    dropout = {"@callbacks": "schedgen.dropout.v1", "schedule": [0.4, 0.3, 0.2]}
+    dropout = {"@callbacks": "schedgen.dropout.v1", "schedule": [0.5, 0.375, 0.25]}
     settings = {"tok2vec": {"dropout": [0.05, 0.15], "L2": [0.5, 0.25]}}
     changes = for_components(dropout | {"before_update": SNAPSHOT}, **settings)
     if dropout_outside:
@@ -123,9 +123,11 @@ def test_it_works_with_scheduled_dropout_and_a_users_callback(tmp_path, dropout_
         [0.05, 0.15, 0.15],
         [0.5, 0.25, 0.25],
     )
-    assert (used.of("ner", "dropout"), used.of("ner", "L2")) == ([0.4, 0.3, 0.2], [0.01] * 3)
+    assert (used.of("ner", "dropout"), used.of("ner", "L2")) == ([0.5, 0.375, 0.25], [0.01] * 3)
     shown = [(row["DROPOUT"], row["TOK2VEC_DROPOUT"], row["TOK2VEC_L2"]) for row in run.table()]
-    assert shown == [(0.4, 0.05, 0.5), (0.3, 0.15, 0.25), (0.2, 0.15, 0.25)] and len(snapshots) == 3
+    assert (
+        shown == [(0.5, 0.05, 0.5), (0.375, 0.15, 0.25), (0.25, 0.15, 0.25)] and len(snapshots) == 3
+    )
 
 
 def test_the_logger_shows_them_their_plateaus_get_the_score_and_resume_continues(tmp_path):
@@ -200,3 +202,17 @@ def test_each_layer_of_a_pretrained_transformer_gets_its_factor(tmp_path, model,
     expected = {"embeddings": 0.001 / 64} | {i: 0.001 * 0.5 ** (5 - i) for i in range(6)}
     assert largest == pytest.approx(expected, rel=0.02)
     snapshots.clear()
+
+
+@spacy.registry.callbacks("tests.wrapper.v1")
+def wrapper(before_update):
+    return lambda nlp, info: before_update(nlp, info)
+
+
+def test_it_warns_if_a_users_callback_hides_ours(tmp_path):
+    inner = for_components(tagger={"scale": 2})["training.before_update"]
+    outer = {"@callbacks": "tests.wrapper.v1", "before_update": inner}
+    changes = {"training.before_update": outer, "training.logger": LOGGER, "training.max_steps": 1}
+    with recording() as used, pytest.warns(UserWarning, match="inside your own callback"):
+        train_here(write_varied(tmp_path, changes))
+    assert used.of("tagger") == [0.02, 0.02]

@@ -111,3 +111,11 @@ def test_what_makes_no_sense_is_an_error(tmp_path, output, options, cause):
     with pytest.raises(sg.ScheduleError, match=cause):
         cooldown(tmp_path / "run", tmp_path / output, **options)
     assert files(tmp_path / "run") == before
+
+
+def test_the_best_model_of_our_own_run_knows_its_step(tmp_path):
+    first = train(write_varied(tmp_path, {RATE: sg.linear(0.04, 0, 40)}), tmp_path / "run")
+    step = max(first.scores, key=lambda result: result[::-1])[0]
+    with recording() as used, pytest.warns(UserWarning, match="afresh"):
+        cooldown(tmp_path / "run" / "model-best", tmp_path / "cooled", steps=4)
+    assert used.of("tagger") == falling(0.04 * (1 - step / 40), 4)

@@ -249,3 +249,15 @@ def test_a_dropout_that_would_leave_its_range_is_refused_before_the_first_update
     with pytest.raises(sg.ScheduleError, match="gives 1 at step 20"):
         train_here(write_config(tmp_path, changes))
     assert heard == ["finalized"]
+
+
+@spacy.registry.callbacks("tests.large_meta.v1")
+def large_meta():
+    return lambda nlp: nlp.meta.update(description="label " * 10**6)
+
+
+def test_a_meta_file_may_be_larger_than_a_config(tmp_path):
+    changes = {"training.logger": LOGGER, "initialize.after_init.@callbacks": "tests.large_meta.v1"}
+    train_here(write_config(tmp_path, changes | {"training.max_steps": 5}), tmp_path)
+    assert (tmp_path / "model-last" / "meta.json").stat().st_size > 5e6
+    assert json.loads((tmp_path / "model-last" / "schedgen.json").read_text())["step"] == 5

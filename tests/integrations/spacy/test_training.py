@@ -231,6 +231,9 @@ def test_a_saved_run_is_replaced_only_with_force(run):
         train(config, folder)
     with pytest.raises(sg.ScheduleError, match="cannot set up"):
         train(config, folder, force=True, overrides={"paths.train": "absent.spacy"})
+    with pytest.raises(sg.ScheduleError, match="not in the pipeline"):
+        wrong = for_components(absent={"scale": 2})
+        train(config, folder, force=True, overrides=wrong)
     assert files(folder) == before
     (folder / STATE).unlink()  # as spacy train leaves a folder
     with pytest.raises(sg.ScheduleError, match="schedgen resume"):
