@@ -260,7 +260,7 @@ def children(schedules: Sequence[Any]) -> list[Curve]:
     return [child(f"schedules[{i}]", schedule) for i, schedule in enumerate(schedules)]
 
 
-def _need_one_fewer(curves: Sequence[Curve], name: str, given: Sequence[float]) -> None:
+def _need_one_fewer(curves: Sequence[Curve], name: str, given: Sequence[Steps]) -> None:
     if len(given) != len(curves) - 1:
         raise ScheduleError(
             f"{len(curves)} schedules need {len(curves) - 1} {name}, got {len(given)}: "

@@ -46,7 +46,7 @@ def from_config(
     section = _only_section(loaded) if section is None else section
     limits = [entry(loaded, f"training.{key}") for key in ("max_steps", "max_epochs")]
     if steps is None and section.startswith("training.") and ("nlp" in loaded or any(limits)):
-        run = run_in_config(loaded, section, run and run.steps_per_epoch)
+        run = run_in_config(loaded, section, run.steps_per_epoch if run else None)
     return build(
         require(loaded, section) if section or not is_block(loaded) else loaded, section, run
     )

@@ -32,7 +32,11 @@ class ScheduleError(ValueError):
 
     def located(self, **places: Any) -> ScheduleError:
         """The same problem with another `function`, `section` or `file`."""
-        known = {"function": self.function, "section": self.section, "file": self.file}
+        known: dict[str, Any] = {
+            "function": self.function,
+            "section": self.section,
+            "file": self.file,
+        }
         return type(self)(self.problem, **known | places)
 
 

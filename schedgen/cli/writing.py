@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from .. import analysis
-from .._core.config_edit import with_values
 from .._core.config_limits import read_config
 from .._core.config_text import format_block, load
 from .._core.files import write_text
@@ -17,6 +16,7 @@ from .._core.user_code import import_code
 from ..analysis.blocks import block_of
 from ..configs import RATE_SECTION
 from ..errors import ScheduleError, brief, explain
+from ..integrations.spacy.editing import with_values
 from .options import Code
 from .terminal import say
 

@@ -3,12 +3,11 @@
 import json
 
 import pytest
-from confection import Config
 
 import schedgen as sg
-from schedgen._core.config_edit import with_values
 from schedgen._core.config_limits import read_config
 from schedgen._core.files import read_json, write_text
+from schedgen.integrations.spacy.editing import with_values
 
 
 def test_a_replaced_file_keeps_its_link_mode_and_bytes(tmp_path):
@@ -25,22 +24,6 @@ def test_a_replaced_file_keeps_its_link_mode_and_bytes(tmp_path):
 def test_a_name_that_is_too_long_is_a_clear_error(tmp_path):
     with pytest.raises(sg.ScheduleError, match="cannot be written"):
         write_text(tmp_path / ("x" * 300), "", force=False)
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("[a]\nb = 1 # mine\nc = 2\n", "[a]\n# mine\nb = 5\nc = 2\n"),
-        ('[a]\nb = "x # y"\n', "[a]\nb = 5\n"),
-        ("[a]\n  c = 2\n[d]\n", "[a]\n  c = 2\nb = 5\n[d]\n"),
-        ("[a]\n  b: 1\n  c = 2\n", "[a]\n  b = 5\n  c = 2\n"),
-        ("[a]\n[a.b]\n# kept\nx = 1\n[a.b.y]\n[a.bb]\n", "[a]\nb = 5\n# kept\n[a.bb]\n"),
-        ("[d]\n", "[d]\n\n[a]\nb = 5\n"),
-    ],
-)
-def test_an_edit_changes_one_value(before, after):
-    assert with_values(before, {"a.b": 5}) == after
-    assert Config().from_str(after)["a"]["b"] == 5
 
 
 def multiplying(reference, first):

@@ -96,5 +96,6 @@ def test_a_type_checker_passes_what_works_and_finds_a_misspelt_choice(tmp_path):
         sg.plateau(1.0, mode="maximum", patience=1)
     """
     options = "--follow-imports=silent", "--no-error-summary"
-    said = python("-m", "mypy", *options, "-c", code, check=False, cwd=ROOT).stdout
+    (tmp_path / "user.py").write_text(code)
+    said = python("-m", "mypy", *options, tmp_path / "user.py", check=False, cwd=ROOT).stdout
     assert re.findall(r":(\d+): error", said) == ["5", "6"], said

@@ -3,7 +3,7 @@
 import pytest
 from confection import Config
 
-from schedgen._core.config_edit import with_values
+from schedgen.integrations.spacy.editing import with_values
 from schedgen.integrations.spacy.outlines import Outline
 from schedgen.tuning.jobs import read_job
 

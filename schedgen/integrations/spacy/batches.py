@@ -93,4 +93,5 @@ class Batches:
     def _epoch(self) -> Iterator[list[Any]]:
         order = self.place.order
         examples = self.corpus(self.nlp) if order is None else [self.examples[i] for i in order]
-        return iter(self.training["batcher"](examples))
+        batches: Iterator[list[Any]] = iter(self.training["batcher"](examples))
+        return batches

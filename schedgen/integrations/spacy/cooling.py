@@ -86,7 +86,7 @@ def _from_run(
     source: Path,
     own: run_state.Saved | None,
     steps: int | str,
-    step: None,
+    step: int | None,
     overrides: Mapping[str, Any],
     gpu_id: int,
 ) -> tuple[Loop, Any, dict[str, Any]]:

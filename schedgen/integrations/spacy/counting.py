@@ -40,7 +40,7 @@ class EpochCounter:
         (first, last), (low, high) = self._epochs[i - 1 : i + 1], self._updates[i - 1 : i + 1]
         return low + (high - low) * (epochs - first) / (last - first)
 
-    def _count(self, nlp: Any, config: Mapping[str, Any], epochs: int, updates: float) -> None:
+    def _count(self, nlp: Any, config: Any, epochs: int, updates: float) -> None:
         from spacy.util import fix_random_seed, registry, resolve_dot_names
 
         training = config["training"]

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..._core.arguments import refuse
-from ..._core.config_edit import with_values
 from ..._core.config_limits import read_config
 from ..._core.config_text import load
 from ..._core.extras import need
 from ..._core.files import PathLike, read_text
 from ..._core.user_code import import_code
 from ...errors import ScheduleError
+from .editing import with_values
 from .outlines import Outline
 from .settings import values_for
 from .trials import TrialRun, spacy_errors

@@ -13,7 +13,7 @@ Key = tuple[int, str]
 
 def nodes(pipe: Any) -> list[Any]:
     """The thinc layers of a component, in an order that is the same in every process."""
-    model = getattr(pipe, "model", None)
+    model: Any = getattr(pipe, "model", None)
     return list(model.walk()) if hasattr(model, "walk") else []
 
 

@@ -8,6 +8,8 @@ from typing import Any
 class Update:
     """Takes the place of `nlp.update` until it is removed. Several may be stacked."""
 
+    shadowed: Any
+
     def __init__(self, nlp: Any) -> None:
         self.nlp, self.active = nlp, True
         below = vars(nlp).get("update")

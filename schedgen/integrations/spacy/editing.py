@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..errors import ScheduleError
-from .config_text import REFERENCE, entry, format_block, format_value, walk
+from ..._core.config_text import REFERENCE, entry, format_block, format_value, walk
+from ...errors import ScheduleError
 
 _BOM = "\ufeff"
 _COMMENT = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^"])*?\s([#;].*)')
