@@ -9,7 +9,7 @@ import json
 import sys
 
 from comparing import compare, describe, seeds
-from runs import command, place, setup, train
+from runs import command, place, score, setup, train
 
 SINGLE_PEAKS = (3e-4, 5e-4, 1e-3, 2e-3)
 
@@ -33,10 +33,16 @@ def suggested(name, seed):
 
 
 def single_peaks():
-    for peak in SINGLE_PEAKS:
+    """Each peak with the first seed, and the best two with all."""
+
+    def run(peak, seed):
         config = setup("transformer")
         config["training"]["optimizer"]["learn_rate"]["initial_rate"] = peak
-        runs = [train(config, seed) for seed in seeds("transformer")]
+        return train(config, seed)
+
+    ranked = sorted(SINGLE_PEAKS, key=lambda peak: -score(run(peak, 0).best))
+    for rank, peak in enumerate(ranked):
+        runs = [run(peak, seed) for seed in (seeds("transformer") if rank < 2 else [0])]
         print(f"transformer, one peak of {peak}: {describe(runs)}", flush=True)
 
 

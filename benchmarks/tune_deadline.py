@@ -11,7 +11,7 @@ from pathlib import Path
 
 from treebank import ONE_THREAD, TREEBANK, prepare
 
-BUDGET = 60
+BUDGET = 40
 CODE = """
 import pathlib, signal, time, spacy
 

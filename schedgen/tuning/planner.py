@@ -73,7 +73,10 @@ class Planner:
         full = [r for r in records if self.settings_of(r) and not r.settings.get("short")]
         if not full:
             yield from self._short_runs(short, records, left)
-            yield self._promoted(short)
+            yield (first := self._promoted(short))
+            if "steps" in first:  # rather than no result, the longest run that fits
+                for percent in range(95, round(100 * _SHORT) - 1, -5):
+                    yield first | {"steps": max(self.steps * percent // 100, 1)}
             return
         yield from self._neighbours(full, self.space.moves())
         scored = [(self.settings_of(r), self.merit(r)) for r in full if r.outcome is not None]

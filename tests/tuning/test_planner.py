@@ -83,6 +83,11 @@ def test_only_what_was_asked_for_varies(names, varied):
     assert {name for name in full[0] if len({s[name] for s in full}) > 1} == varied
 
 
+def test_if_no_full_run_fits_after_the_baseline_a_shorter_one_does():
+    records, best = search(180)  # a full run takes 101 seconds
+    assert 1000 < best["steps"] < 1600 and "short" not in best and len(records) == 2
+
+
 def test_workers_never_double_a_trial_that_is_still_running():
     planner, records = Planner(SURVEY, SEARCHES), []
     for number in range(30):
