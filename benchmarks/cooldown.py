@@ -33,6 +33,8 @@ def measure(name, seed):
     ours, theirs = (train(setup(name), seed, program) for program in ("schedgen", "spacy"))
     same = weights(ours.best) == weights(theirs.best) and weights(ours.last) == weights(theirs.last)
     cooled, constant = continued(ours, seed)
+    early = place(ours.folder.name, "best cooled")
+    command(early, "schedgen", "cooldown", ours.best, "--output", early, "--resume")
     print(
         f"\n{name}, seed {seed}: {ours.steps} steps, then {cooled.steps - ours.steps}. "
         f"The weights of spacy train: {same}, in {ours.seconds:.0f} s against {theirs.seconds:.0f}."
@@ -42,6 +44,9 @@ def measure(name, seed):
         levels = ", ".join(f"{k} {scores(predict(m))[measure]:.2f}" for k, m in models.items())
         print(f"  {measure}: {levels}")
         print(f"    over model-best {gain(cooled.last, ours.best, measure)}")
+        print(
+            f"    model-best, cooled, over itself {gain(early / 'model-last', ours.best, measure)}"
+        )
         print(f"    over constant {gain(cooled.last, constant.last, measure)}", flush=True)
 
 

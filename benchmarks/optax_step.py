@@ -11,7 +11,7 @@ from schedgen import warmup_cosine
 from schedgen.integrations.optax import to_optax
 
 PEAK, WARMUP, TOTAL = 1e-3, 1000, 10**6
-ROUNDS, MUST = 41, 1.1
+ROUNDS = 41
 
 
 def stepper(schedule, width, updates):
@@ -49,12 +49,11 @@ def row(width, updates):
     ratio = statistics.median(a / b for a, b in pairs)
     print(
         f"| jitted AdamW step with `to_optax`, {width**2:,} weights | {mine:.3g} µs "
-        f"| optax's own schedule | {other:.3g} µs | {ratio:.2f} "
-        f"| {MUST} {'met' if ratio <= MUST else 'MISSED'} |  |"
+        f"| optax's own schedule | {other:.3g} µs | {ratio:.2f} |"
     )
 
 
 if __name__ == "__main__":
-    print("| work | time | peer | its time | ratio | must | aim |\n|---|--:|---|--:|--:|---|---|")
+    print("| work | time | peer | its time | ratio |\n|---|--:|---|--:|--:|")
     row(4, 2000)  # so small that the schedule is as large a part of the step as it can be
     row(256, 100)

@@ -11,7 +11,7 @@ from typing import Any
 from ..._core import arguments as check
 from ..._core import lengths
 from ..._core.config_text import entry, load, put
-from ..._core.files import PathLike
+from ..._core.files import PathLike, read_json
 from ...combinators import chain
 from ...configs import RATE_SECTION, build
 from ...errors import ScheduleError
@@ -63,11 +63,30 @@ def cooldown(
         with training.setting_up(code, gpu_id):
             begin = _from_run if (source / STATE).exists() else _from_model
             loop, config, identity = begin(source, saved, steps, step, overrides or {}, gpu_id)
-        return training.run(loop, folder, config, identity)
+        outcome = training.run(loop, folder, config, identity)
+    if outcome.signal is None:
+        best = source / BEST if (source / STATE).exists() else source.with_name(BEST)
+        _compare(outcome, best, loop.training["score_weights"])
+    return outcome
+
+
+def _compare(outcome: Outcome, best: Path, weights: Mapping[str, float | None]) -> None:
+    """A cooldown does not undo overfitting, so the run's own best model may still be better."""
+    if not (best / "meta.json").is_file():
+        return
+    scores = read_json(best / "meta.json").get("performance", {})
+    before = sum((scores.get(key) or 0) * weight for key, weight in weights.items() if weight)
+    if (after := max(score for _, score in outcome.scores)) < before - 1e-9:
+        warnings.warn(
+            f"the cooldown scored {after:.4f}, less than the {before:.4f} of {best}. Keep that "
+            "model: the run may have overfitted after it.",
+            stacklevel=3,
+        )
 
 
 def _find_source(path: Path) -> Path:
     """The folder with a state or, failing that, the model."""
+    path = path.absolute()
     if path.name == LAST and path.with_name(STATE).exists():
         return path.parent
     for folder in (path, path / LAST):

@@ -119,3 +119,11 @@ def test_the_best_model_of_our_own_run_knows_its_step(tmp_path):
     with recording() as used, pytest.warns(UserWarning, match="afresh"):
         cooldown(tmp_path / "run" / "model-best", tmp_path / "cooled", steps=4)
     assert used.of("tagger") == falling(0.04 * (1 - step / 40), 4)
+
+
+def test_it_warns_if_the_runs_own_best_model_is_better(tmp_path):
+    ruinous = sg.chain(0.01, 5, milestones=[25])
+    first = train(write_varied(tmp_path, {RATE: ruinous}), tmp_path / "run")
+    best = max(score for _, score in first.scores)
+    with pytest.warns(UserWarning, match=f"less than the {best:.4f} of .*model-best"):
+        cooldown(tmp_path / "run", tmp_path / "cooled")
