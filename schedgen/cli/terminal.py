@@ -6,23 +6,27 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from .._core.curves import Array
 from ..errors import printable
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 
 def console(stderr: bool = False) -> Console:
+    from rich.console import Console  # on first use, so that --help starts sooner
+
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
     """One line, of plain parts and (text, style) pairs. The terminal does the wrapping."""
+    from rich.text import Text
+
     pairs = [(part, "") if isinstance(part, str) else part for part in parts]
     line = Text.assemble(*((printable(text), style) for text, style in pairs))
     console(stderr).print(line, soft_wrap=True)
@@ -39,6 +43,9 @@ def print_json(value: Any) -> None:
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()
 ) -> None:
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False, header_style="dim")
     for name in header:
         table.add_column(name, justify="right" if name in right else "left", overflow="fold")
