@@ -137,7 +137,9 @@ class TimedSearch:
             return limits | (
                 {"stop_step": planner.steps} if self._shortened and not patient else {}
             )
-        limits = {"silence": 2 * planner.seconds(settings, records) + 10}
+        # If the machine slows down, a score from near the end is worth more than none.
+        stop = left - min(planner.costs.seconds(0, records=records), left / 4)
+        limits = {"stop_seconds": stop, "silence": 2 * planner.seconds(settings, records) + 10}
         if "steps" in settings:
             return limits | {"short": "short" in settings}
         baseline = baseline_of(records)
@@ -145,16 +147,7 @@ class TimedSearch:
         return limits | ({"stop_step": baseline.steps} if baseline and stopped else {})
 
     def best(self, records: Sequence[Record]) -> Record | None:
-        """Of the full runs that beat the baseline, the best for the work that it takes."""
-        own = getattr(baseline_of(list(records)), "outcome", None)
-        if own is None:  # another worker is running it, and will write the result
-            return None
-        better = [
-            r
-            for r in records
-            if r.score is not None and "short" not in r.settings and r.score > own
-        ]
-        return max(better, key=self._planner.merit, default=None)
+        return self._planner.winner(list(records))
 
     def texts(self, records: Sequence[Record]) -> list[str]:
         return [self._job.text_with(self.values(r.settings)) for r in records if r.settings]

@@ -64,9 +64,25 @@ class Planner:
         more work. The best score alone would reward a lucky evaluation."""
         if record.score is None:
             return -math.inf
-        work = self.costs.work(record.steps or 1, record.settings.get("batch", 1))
         last = record.score if record.last_score is None else record.last_score
-        return (record.score + last) / 2 - _DOUBLING * math.log2(work)
+        return (record.score + last) / 2 - self._price(record)
+
+    def winner(self, records: list[Record]) -> Record | None:
+        """The best of the full runs that beat the baseline, or match it with less work."""
+        baseline = baseline_of(records)
+        if baseline is None or (own := baseline.outcome) is None:  # another worker is running it
+            return None
+        good = [
+            r
+            for r in records
+            if r.settings and "short" not in r.settings and r.score is not None
+            if r.score + max(self._price(baseline) - self._price(r), 0) > own
+        ]
+        return max(good, key=self.merit, default=None)
+
+    def _price(self, record: Record) -> float:
+        work = self.costs.work(record.steps or 1, record.settings.get("batch", 1))
+        return _DOUBLING * math.log2(work)
 
     def _wishes(self, records: list[Record], left: float) -> Iterator[Settings]:
         short = [r for r in records if r.settings.get("short")]

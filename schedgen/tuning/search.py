@@ -62,7 +62,7 @@ class Search:
     Args:
         trials: Every trial in the study.
         baseline: The trial with the config as it was given.
-        best: The trial that was written, or `None` if none beat the baseline.
+        best: The trial that was written, or `None` if none was better than the baseline.
     """
 
     trials: list[Trial]

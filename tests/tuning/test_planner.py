@@ -88,6 +88,16 @@ def test_if_no_full_run_fits_after_the_baseline_a_shorter_one_does():
     assert 1000 < best["steps"] < 1600 and "short" not in best and len(records) == 2
 
 
+@pytest.mark.parametrize(
+    ("score", "steps", "wins"),
+    [(0.801, 8000, True), (0.8, 4000, False), (0.799, 2000, True), (0.795, 2000, False)],
+)
+def test_a_trial_wins_with_a_higher_score_or_the_same_for_less_work(score, steps, wins):
+    trial = Record(1, {"steps": steps}, score, steps=steps)
+    winner = Planner(SURVEY, SEARCHES).winner([Record(0, {}, 0.8, steps=4000), trial])
+    assert (winner is trial) == wins
+
+
 def test_workers_never_double_a_trial_that_is_still_running():
     planner, records = Planner(SURVEY, SEARCHES), []
     for number in range(30):

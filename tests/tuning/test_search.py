@@ -186,6 +186,12 @@ def test_a_trial_that_hangs_is_ended_and_the_search_goes_on(tmp_path):
     assert [trial for trial, _ in seen] == found.trials and 300 > seen[0][1] > seen[2][1]
 
 
+def test_a_run_that_is_out_of_time_is_scored_where_it_is(tmp_path):
+    job = read_job(write_config(tmp_path, {"training.max_steps": 10**6}), None, None, -1)
+    found = processes.run("train", job, lambda *_: None, stop_seconds=0, short=True)
+    assert (found["stopped"], found["steps"]) == (True, 0) and found["score"] > 0
+
+
 def test_a_budget_on_a_run_that_patience_ends(tmp_path):
     changes = {"training.max_steps": 0, "training.patience": 20, "training.batcher.size": 100}
     config = write_config(tmp_path, changes | {"training.optimizer.learn_rate": 0.0})
