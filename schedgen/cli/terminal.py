@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import typer
 
 from .._core.curves import Array
 from ..errors import printable
@@ -18,18 +20,22 @@ if TYPE_CHECKING:
 
 
 def console(stderr: bool = False) -> Console:
-    from rich.console import Console  # on first use, so that --help starts sooner
+    from rich.console import Console  # on first use, so that --help and check start sooner
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
-    """One line, of plain parts and (text, style) pairs. The terminal does the wrapping."""
-    from rich.text import Text
-
+    """One line, of plain parts and (text, style) pairs. A style is "bold", a colour, or both."""
     pairs = [(part, "") if isinstance(part, str) else part for part in parts]
-    line = Text.assemble(*((printable(text), style) for text, style in pairs))
-    console(stderr).print(line, soft_wrap=True)
+    line = "".join(_styled(printable(text), style) for text, style in pairs)
+    typer.echo(line, sys.stderr if stderr else sys.stdout, err=stderr)
+
+
+def _styled(text: str, style: str) -> str:
+    if not style or os.environ.get("NO_COLOR"):
+        return text
+    return typer.style(text, style.removeprefix("bold").strip(), bold="bold" in style)
 
 
 def complain(message: str) -> None:
