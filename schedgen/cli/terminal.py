@@ -49,15 +49,19 @@ def print_json(value: Any) -> None:
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()
 ) -> None:
+    """In a terminal of the usual width or more, only the last column is wrapped."""
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=None, pad_edge=False, header_style="dim")
+    out, table = console(), Table(box=None, pad_edge=False, header_style="dim")
     for name in header:
-        table.add_column(name, justify="right" if name in right else "left", overflow="fold")
+        whole = out.width >= 80 and name != header[-1]
+        table.add_column(
+            name, justify="right" if name in right else "left", overflow="fold", no_wrap=whole
+        )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    console().print(table)
+    out.print(table)
 
 
 def print_curve(x: Array, y: Array, x_label: Callable[[float], str]) -> None:

@@ -183,12 +183,14 @@ def _show_trial(trial: Trial, left: float | None) -> None:
     say(f"trial {trial.number}{kind}: {outcome}{time}", stderr=True)
 
 
-def _others(trial: Trial) -> str:
-    """Its settings other than the schedule and the length. Factors have an x."""
-    return ", ".join(
+def _remarks(trial: Trial, is_best: bool) -> str:
+    """Its outcome, and its settings other than the schedule and the length. Factors have an x."""
+    marks = ["best" * is_best, trial.problem, "short" * trial.short, "stopped" * trial.stopped]
+    others = [
         f"{name.removeprefix('scale:')} {'x' * (name not in ('dropout', 'L2'))}{value:g}"
         for name, value in trial.others.items()
-    )
+    ]
+    return ", ".join(filter(None, [*marks, *others]))
 
 
 def _show_table(result: Search) -> None:
@@ -199,12 +201,9 @@ def _show_table(result: Search) -> None:
             "peak": "" if t.peak is None else f"{t.peak:.3g}",
             "warmup": "" if t.warmup is None else f"{t.warmup:.0%}",
             "steps": str(t.steps or ""),
-            "also": _others(t),
             "time": "" if t.seconds is None else _duration(t.seconds),
             "score": "" if t.score is None else f"{t.score:.4f}",
-            "": "best"
-            if t is result.best
-            else t.problem or "short" * t.short or "stopped" * t.stopped,
+            "": _remarks(t, t is result.best),
         }
         for t in result.trials
     ]

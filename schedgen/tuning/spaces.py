@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from .candidates import PEAK_FACTOR, SHAPES, significant
@@ -10,12 +11,15 @@ from .sampling import Range
 
 SEARCHES = ("rate", "components", "dropout", "L2", "batch", "length")
 
-Move = Mapping[str, int]
-"""The settings that change together, each with 1 for a step up or -1 for a step down."""
+Move = Mapping[str, float]
+"""The settings that change together, each with its number of steps up or, if negative, down."""
 
 _FACTORS = {"peak": PEAK_FACTOR, "scale": PEAK_FACTOR, "L2": 10.0, "batch": 2.0, "steps": 1.3}
 _DROPOUT_STEP = 0.15
 _LEAST_L2 = 0.001
+
+# A shorter run wants a higher peak, so either change alone can fail where both together help.
+_HALF_AS_LONG = {"steps": -math.log(2, _FACTORS["steps"]), "peak": math.log(2, PEAK_FACTOR)}
 
 
 def available(outline: Outline) -> list[str]:
@@ -56,7 +60,8 @@ class Space:
         stronger, weaker = {"dropout": 1, "L2": 1}, {"dropout": -1, "L2": -1}
         scales = [name for name in self.ranges if name.startswith("scale:")]
         others = [{name: way} for name in ["peak", "steps", "batch", *scales] for way in (-1, 1)]
-        return self._possible([more_work, stronger, *others, weaker])
+        shorter = [_HALF_AS_LONG] if "steps" in self.ranges else []
+        return self._possible([more_work, stronger, *shorter, *others, weaker])
 
     def _possible(self, moves: Sequence[Move]) -> list[Move]:
         narrowed = ({k: way for k, way in move.items() if k in self.ranges} for move in moves)

@@ -83,6 +83,17 @@ def test_only_what_was_asked_for_varies(names, varied):
     assert {name for name in full[0] if len({s[name] for s in full}) > 1} == varied
 
 
+def test_a_shorter_run_is_found_where_it_needs_a_higher_peak():
+    planner, records = Planner(SURVEY, ["rate", "length"]), [Record(0, {}, 0.8, steps=4000)]
+    for number in range(1, 12):
+        settings = planner.choose(records, 10**4)
+        steps = 1400 if "short" in settings else settings["steps"]
+        score = 0.8 - 0.1 * abs(math.log(settings["peak"] * steps / 2))  # the rates' sum decides
+        records.append(Record(number, settings, score, steps=settings["steps"]))
+    best = planner.winner(records).settings
+    assert (best["steps"], best["peak"]) == (1000, 0.002)
+
+
 def test_if_no_full_run_fits_after_the_baseline_a_shorter_one_does():
     records, best = search(180)  # a full run takes 101 seconds
     assert 1000 < best["steps"] < 1600 and "short" not in best and len(records) == 2
