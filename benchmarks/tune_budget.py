@@ -2,7 +2,8 @@
 
     python benchmarks/tune_budget.py [textcat] [transformer] [parser]
 
-The budget is twice the default run's processor time, or ten minutes if that is more.
+The budget is twice the default run's processor time, or ten minutes if that is more. A name such
+as parser:2400 gives another, in seconds.
 """
 
 import sys
@@ -28,6 +29,7 @@ def tuned(name, budget, seed=0):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("textcat", "transformer", "parser"):
-        config = tuned(name, max(round(2 * train(setup(name)).seconds), 600))
+    for argument in sys.argv[1:] or ("textcat", "transformer", "parser"):
+        name, _, given = argument.partition(":")
+        config = tuned(name, int(given or max(round(2 * train(setup(name)).seconds), 600)))
         compare(name, "tuned", [config] * len(seeds(name)))
