@@ -62,7 +62,7 @@ def by_tpe(budget, seed):
 
 if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    budget = int(sys.argv[1]) if len(sys.argv) > 1 else 150
+    budget = int(sys.argv[1]) if len(sys.argv) > 1 else 600
     pairs = [(tuned("tagger", budget, seed), by_tpe(budget, seed)) for seed in SEEDS]
     for label, configs in zip(("tune", "TPE"), zip(*pairs, strict=True), strict=True):
         print(f"{label}: {describe([train(*run) for run in zip(configs, SEEDS, strict=True)])}")
