@@ -23,7 +23,9 @@ from treebank import TREEBANK, python
 
 FOLDER = Path(os.environ.get("SCHEDGEN_RUNS", Path(__file__).parent / "runs")).absolute()
 GENRES = ("answers", "reviews", "weblog")
-STOCK = {"parser": "tagger,parser", "textcat": "textcat"}
+ENTITIES = TREEBANK.with_name("entities") / "wikigold.conll.txt"
+STOCK = {"parser": "tagger,parser", "textcat": "textcat", "ner": "ner", "stock-tagger": "tagger"}
+SPLIT = {"ner-train": slice(1017), "ner-choose": slice(1017, 1288), "ner-report": slice(1288, None)}
 
 
 def _sentences(name):
@@ -32,15 +34,7 @@ def _sentences(name):
         yield re.search(r"# sent_id = (.*)-\d+", text)[1], text
 
 
-@functools.cache
-def corpus(name):
-    """The path of "train", "train-large", "choose" or "report", with a sentence in each doc."""
-    path = FOLDER / f"{name}.spacy"
-    if path.exists():
-        return path
-    if not TREEBANK.exists():
-        raise SystemExit("This benchmark needs ../shared/treebank.")
-    from spacy.tokens import DocBin
+def _treebank(name):
     from spacy.training.converters import conllu_to_docs
 
     sentences = list(_sentences(name if name.startswith("train") else "dev-large"))
@@ -50,19 +44,51 @@ def corpus(name):
     docs = list(conllu_to_docs("\n\n".join(text for _, text in sentences), 1, no_print=True))
     for doc, (document, _) in zip(docs, sentences, strict=True):
         doc.cats = {genre: float(document.startswith(genre)) for genre in GENRES}
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    DocBin(docs=docs).to_disk(path)
+    return docs
+
+
+def _entities(name):
+    import spacy
+    from spacy.tokens import Doc
+    from spacy.training import biluo_tags_to_spans, iob_to_biluo
+
+    blocks = ENTITIES.read_text("utf8").strip().split("\n\n")
+    vocab, docs = spacy.blank("en").vocab, []
+    for block in [block for block in blocks if "-DOCSTART-" not in block][SPLIT[name]]:
+        words, tags = zip(*map(str.split, block.strip().splitlines()), strict=True)
+        docs.append(doc := Doc(vocab, list(words)))
+        doc.ents = biluo_tags_to_spans(doc, iob_to_biluo(list(tags)))
+    return docs
+
+
+@functools.cache
+def corpus(name):
+    """The path of "train", "train-large", "choose", "report" or a part of `SPLIT`."""
+    path = FOLDER / f"{name}.spacy"
+    if not path.exists():
+        if not (TREEBANK.exists() and ENTITIES.exists()):
+            raise SystemExit("This benchmark needs ../shared/treebank and ../shared/entities.")
+        from spacy.tokens import DocBin
+
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        DocBin(docs=_entities(name) if name in SPLIT else _treebank(name)).to_disk(path)
     return path
 
 
 def setup(name):
-    """The config "parser" or "textcat" of `spacy init config`, or "tagger" or "transformer"."""
-    train = corpus("train" if name == "transformer" else "train-large")
-    path = FOLDER / f"stock-{name}.cfg" if name in STOCK else TREEBANK / f"{name}.cfg"
+    """A config of `spacy init config` that `STOCK` names, or "tagger" or "transformer".
+
+    With "-small" after the name, it trains on the smaller treebank, as the transformer does.
+    """
+    kind = name.removesuffix("-small")
+    train = "train" if kind != name or name == "transformer" else "train-large"
+    train, dev = ("ner-train", "ner-choose") if name == "ner" else (train, "choose")
+    paths = {"train": str(corpus(train)), "dev": str(corpus(dev))}
+    path = FOLDER / f"stock-{kind}.cfg" if kind in STOCK else TREEBANK / f"{kind}.cfg"
     if not path.exists():
-        python("-m", "spacy", "init", "config", path, "-p", STOCK[name])
+        python("-m", "spacy", "init", "config", path, "-p", STOCK[kind])
     config = Config().from_disk(path, interpolate=False)
-    config["paths"] |= {"train": str(train), "dev": str(corpus("choose"))}
+    config["paths"] |= paths
     return config
 
 

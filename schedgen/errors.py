@@ -30,6 +30,11 @@ class ScheduleError(ValueError):
         places = (file and f"{file}: ", section and f"[{section}] ", function and f"{function}: ")
         super().__init__("".join(str(place) for place in places if place) + self.problem)
 
+    @property
+    def cause(self) -> str:
+        """Another name for `problem`."""
+        return self.problem
+
     def located(self, **places: Any) -> ScheduleError:
         """The same problem with another `function`, `section` or `file`."""
         known: dict[str, Any] = {

@@ -2,12 +2,15 @@
 
 import importlib
 import inspect
+import json
 import re
 
+import api
 import pytest
-from support import ROOT, python
+from support import FIXTURES, ROOT, python
 
 import schedgen
+from schedgen.analysis.findings import RULES
 
 RELEASED = {
     "arithmetic": "add clip multiply rounded",
@@ -65,6 +68,63 @@ def test_a_released_name_is_in_its_module(name):
         pytest.importorskip(framework, reason="needs the extra `test-torch`")
     module = importlib.import_module(f"schedgen.{name}")
     assert set(MODULES[name].split()) <= set(vars(module))
+
+
+RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(FIXTURES.glob("api/*"))}
+
+
+def accepts(now, then):
+    """Whether every call that suited the arguments `then` means the same to those `now`."""
+    by_place = [each for each in then if each[1].startswith("POSITIONAL")]
+    known = {name: (kind, default) for name, kind, default in now}
+    for name, kind, default in then:
+        if name not in known or known[name][0] not in (kind, "POSITIONAL_OR_KEYWORD"):
+            return False
+        if default is not None and known[name][1] != default:
+            return False
+    added = [each for each in now if each[0] not in {name for name, _, _ in then}]
+    in_order = [each[0] for each in now[: len(by_place)]] == [each[0] for each in by_place]
+    return in_order and all(default or kind.startswith("VAR") for _, kind, default in added)
+
+
+@pytest.mark.parametrize(
+    ("now", "fits"),
+    [
+        (lambda a, b=1, c=2, *, d=3, e=4: 0, True),
+        (lambda b, a=1, *, d=3: 0, False),
+        (lambda a, b=2, *, d=3: 0, False),
+        (lambda a, *, b=1, d=3: 0, False),
+        (lambda a, b=1, *, d=3, e: 0, False),
+        (lambda a, b=1: 0, False),
+    ],
+)
+def test_the_comparison_of_arguments_notices_a_break(now, fits):
+    assert accepts(api.arguments(now), api.arguments(lambda a, b=1, *, d=3: 0)) == fits
+
+
+@pytest.mark.parametrize("framework", [None, *api.FRAMEWORKS])
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_released_name_attribute_and_argument_is_still_there(release, framework):
+    if framework:
+        pytest.importorskip(framework, reason="needs the extras `test-torch` and `test-jax`")
+    for place, then in RELEASES[release]["members"].items():
+        module = place.partition(":")[0].removeprefix("schedgen.integrations.")
+        if (module if module in api.FRAMEWORKS else None) != framework:
+            continue
+        now = api.describe(api.find(place))
+        assert accepts(now.get("arguments", []), then.get("arguments", [])), place
+        assert set(then.get("attributes", ())) <= set(now.get("attributes", ())), place
+        for name, arguments in then.get("methods", {}).items():
+            assert accepts(now["methods"][name], arguments), f"{place}.{name}"
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_released_registry_name_rule_flag_and_json_key_is_still_there(release):
+    then = RELEASES[release]
+    assert set(then["registry"]) <= set(schedgen.names()) and set(then["rules"]) <= set(RULES)
+    for kind, now in {"flags": api.flags(), "json": api.json_keys()}.items():
+        for name, words in then[kind].items():
+            assert set(words) <= set(now[name]), name
 
 
 @pytest.mark.parametrize("package", ["", ".analysis", ".tuning", ".integrations.spacy"])
