@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 import schedgen as sg
-from schedgen._core.config_text import format_block
+from schedgen._config.writing import format_block
 from schedgen.analysis.pictures import new_figure, plot, save, style
 
 DOCS = Path(__file__).parent.parent / "docs"

@@ -18,7 +18,7 @@ from runs import command, setup
 from spacy.training import loop
 from spacy.training.initialize import init_nlp
 
-from schedgen.integrations.spacy.run_length import SpacyRun
+from schedgen.integrations.spacy._length.limits import SpacyRun
 
 BLOCK = {
     "@schedules": "schedgen.warmup_cosine.v1",

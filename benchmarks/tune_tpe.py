@@ -14,8 +14,8 @@ from comparing import describe
 from runs import place, setup, train
 from tune_budget import tuned
 
-from schedgen.tuning import processes
-from schedgen.tuning.candidates import SHAPES, Candidate
+from schedgen.tuning._search import processes
+from schedgen.tuning._search.candidates import SHAPES, Candidate
 from schedgen.tuning.jobs import read_job
 
 SEEDS = range(3)

@@ -7,9 +7,10 @@ from typing import Any
 
 import catalogue
 
+from ._config.reading import ConfigSource, load
+from ._config.sections import entry, find_blocks, is_block, require
 from ._core.arguments import from_text, refuse
 from ._core.calls import MAX_DEPTH
-from ._core.config_text import ConfigSource, entry, find_blocks, is_block, load, require
 from ._core.lengths import RunLength, given_run, within
 from ._core.upward import run_in_config
 from .errors import ScheduleError, brief, describe_error, explain

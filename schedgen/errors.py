@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import reprlib
 from collections.abc import Iterable
+from importlib.util import find_spec
 from typing import Any
 
 
@@ -88,3 +89,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def printable(text: str) -> str:
     """The user's text with its control characters spelled out, so that none can act."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def need(module: str, extra: str) -> None:
+    """Raise an error that names the extra to install, if `module` is missing."""
+    if find_spec(module) is None:
+        raise ScheduleError(f"this needs {module}. Install schedgen with its extra `{extra}`.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from ._core import arguments as check
 from ._core.curves import Array, Curve
-from ._core.tracker import Tracker
+from ._core.trackers import Tracker
 from .registration import builtin
 from .schedule import ScheduleLike, child
 

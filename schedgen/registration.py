@@ -13,11 +13,11 @@ from typing import Any, ParamSpec, Protocol, cast
 import catalogue
 import numpy as np
 
+from ._config.exact import recover
 from ._core import arguments as check
 from ._core import lengths
 from ._core.calls import Call, Origin, call_of, map_nested
 from ._core.curves import Curve
-from ._core.exact import recover
 from ._core.stack import resolving_section
 from ._core.upward import resolve_in_spacy
 from .errors import ScheduleError, UnsupportedError, brief, describe_error, suggest

@@ -12,7 +12,8 @@ from thinc.api import Optimizer, registry
 
 import schedgen as sg
 from schedgen import ScheduleError
-from schedgen._core.config_text import find_blocks, format_block
+from schedgen._config.sections import find_blocks
+from schedgen._config.writing import format_block
 
 LINEAR = '[rate]\n@schedules = "schedgen.linear.v1"\nstart = {}\nend = 0\nsteps = {}\n'
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from .._config.exact import protect
 from ..errors import ScheduleError, UnsupportedError, brief
 from .curves import Curve
-from .exact import protect
 from .upward import builtin
 
 if TYPE_CHECKING:

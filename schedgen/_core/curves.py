@@ -13,7 +13,7 @@ from ..errors import ScheduleError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from .tracker import Tracker
+    from .trackers import Tracker
 
     Array = NDArray[np.float64]
 else:

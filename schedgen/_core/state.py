@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import ScheduleError, brief
 from . import arguments as check
-from .tracker import Progress, Tracker
+from .trackers import Progress, Tracker
 
 VERSION = 1
 

@@ -26,7 +26,7 @@ def thumbnail(schedule: Schedule) -> bytes | None:
 
 def run_in_config(config: Mapping[str, Any], section: str, per_epoch: float | None) -> RunLength:
     """The run that a config's `[training]` describes, for the schedule in `section`."""
-    from ..integrations.spacy import run_length
+    from ..integrations.spacy._length import limits as run_length
 
     return run_length.SpacyRun(config, steps_per_epoch=per_epoch).at(section)
 
@@ -35,6 +35,6 @@ def resolve_in_spacy(
     factory: Callable[..., Schedule], args: Any, kwargs: Any
 ) -> Generator[float, None, None]:
     """Build a config block for spaCy, whose run gives "100%" and "1 epoch" their meaning."""
-    from ..integrations.spacy import resolving
+    from ..integrations.spacy._length import callers as resolving
 
     return resolving.resolve(factory, args, kwargs)

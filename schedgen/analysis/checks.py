@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from .._config.reading import ConfigSource
 from .._core import arguments
-from .._core.config_text import ConfigSource
 from ..errors import ScheduleError
-from ..integrations.spacy.config_defaults import load_filled
+from ..integrations.spacy._config.defaults import load_filled
 from ..schedule import Schedule
-from . import plateau_rules, spacy_rules
-from .advice import Adviser
+from ._model.runs import Run, read_run
+from ._rules import plateaus as plateau_rules
+from ._rules import spacy as spacy_rules
+from ._rules.advice import Adviser
+from ._rules.review import review
+from ._rules.values import judge
 from .findings import RULES, Finding, Problem
-from .review import review
-from .runs import Run, read_run
-from .value_rules import judge
 
 TRAINERS = ("spacy", "schedgen")
 

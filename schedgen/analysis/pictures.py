@@ -10,12 +10,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._config.files import check_output, write_bytes
 from .._core.calls import curve_of
-from .._core.extras import need
-from .._core.files import check_output, write_bytes
-from ..errors import ScheduleError, printable
+from ..errors import ScheduleError, need, printable
 from ..schedule import Schedule
-from .sources import Series, Source, read_series
+from ._model.sources import Series, Source, read_series
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from .. import analysis
+from .._config.user_code import import_code
 from .._core import arguments
-from .._core.user_code import import_code
 from ..analysis.checks import TRAINERS
 from ..analysis.findings import RULES, Finding
 from ..errors import ScheduleError

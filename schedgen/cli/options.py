@@ -9,8 +9,8 @@ from typing import Annotated, Any, ParamSpec
 
 import typer
 
+from .._config.overrides import read_overrides
 from ..errors import ScheduleError
-from ..integrations.spacy.overrides import read_overrides
 from .failures import errors_as_lines
 
 P = ParamSpec("P")

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._core.user_code import import_code
+from .._config.user_code import import_code
 from ..integrations import spacy
 from ..integrations.spacy.training import Outcome
 from .options import Code, Config, Force, Gpu, Output, one_config

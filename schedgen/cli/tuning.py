@@ -13,12 +13,12 @@ import numpy as np
 import typer
 
 from .. import tuning
-from .._core.config_text import format_block, format_value
+from .._config.writing import format_block, format_value
 from ..analysis.pictures import check_picture
 from ..errors import printable
+from ..tuning._range.sweeps import END, START, STEPS
 from ..tuning.range_test import RangeTest
 from ..tuning.search import Search, Trial
-from ..tuning.sweeps import END, START, STEPS
 from .options import Code, Config, Force, Gpu, Json, Output, one_config
 from .terminal import print_curve, print_json, print_table, progress, say
 

@@ -12,11 +12,11 @@ from typing import Annotated, Any
 import typer
 
 from .. import analysis
+from .._config.user_code import import_code
 from .._core.calls import curve_of
-from .._core.user_code import import_code
-from ..analysis.sources import Series, read_series
-from ..analysis.summaries import summarize
-from ..analysis.traces import Trace
+from ..analysis._model.sources import Series, read_series
+from ..analysis._model.summaries import summarize
+from ..analysis._model.traces import Trace
 from ..configs import RATE_SECTION
 from ..errors import ScheduleError, printable
 from ..registration import get, names

@@ -9,14 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from .. import analysis
-from .._core.config_limits import read_config
-from .._core.config_text import format_block, load
-from .._core.files import write_text
-from .._core.user_code import import_code
+from .._config.editing import with_values
+from .._config.files import write_text
+from .._config.reading import load, read_config
+from .._config.user_code import import_code
+from .._config.writing import format_block
 from ..analysis.blocks import block_of
 from ..configs import RATE_SECTION
 from ..errors import ScheduleError, brief, explain
-from ..integrations.spacy.editing import with_values
 from .options import Code
 from .terminal import say
 

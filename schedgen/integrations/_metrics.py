@@ -10,7 +10,7 @@ from typing import Any
 
 from .._core.calls import curve_of
 from .._core.running import ScheduleSet, read_metric
-from .._core.tracker import Tracker
+from .._core.trackers import Tracker
 
 
 def read_score(metric: Any) -> float:

@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from .._core.files import PathLike, check_output
+from .._config.files import PathLike, check_output
 from ..errors import ScheduleError
-from ..integrations.spacy.jobs import SpacyJob
-from ..integrations.spacy.outlines import Outline
+from ._spacy.jobs import SpacyJob
+from ._spacy.outlines import Outline
 
 __all__ = [
     "Job",

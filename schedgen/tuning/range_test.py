@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._config.files import PathLike, check_output, write_text
+from .._config.writing import format_block
 from .._core import arguments as check
-from .._core.config_text import format_block
-from .._core.files import PathLike, check_output, write_text
 from ..analysis import pictures
 from ..configs import RATE_SECTION
-from . import suggestions
-from .candidates import Candidate
+from ._range import suggestions
+from ._range.suggestions import Finding, Suggestion
+from ._range.sweeps import END, START, STEPS, Sweep
+from ._range.valleys import find_valley, peak_for, smooth
+from ._search.candidates import Candidate
 from .jobs import Job, Progress, check_target, read_job
-from .suggestions import Finding, Suggestion
-from .sweeps import END, START, STEPS, Sweep
-from .valleys import find_valley, peak_for, smooth
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,13 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from .._config.files import PathLike, check_output, read_text, write_text
 from .._core import arguments as check
-from .._core.extras import need
-from .._core.files import PathLike, check_output, read_text, write_text
-from ..errors import ScheduleError
+from ..errors import ScheduleError, need
+from ._search.processes import RunFailed
+from ._search.records import Record, baseline_of
 from .jobs import Job, Progress, Settings, check_target, read_job
-from .processes import RunFailed
-from .records import Record, baseline_of
 
 TRIALS = 7
 
@@ -146,7 +145,7 @@ def tune(
     """
     began = time.monotonic()
     need("optuna", "tune")
-    from .studies import open_study
+    from ._search.studies import open_study
 
     job, report = read_job(config, overrides, code, gpu_id), progress or (lambda *_: None)
     strategy = _strategy(job, began, trials, budget, search)
@@ -180,8 +179,8 @@ def tune(
 
 
 def _strategy(job: Job, began: float, trials: Any, budget: Any, search: Any) -> Strategy:
-    from .budgets import TimedSearch, searches_in, seconds_in
-    from .counted import CountedSearch
+    from ._search.budgets import TimedSearch, searches_in, seconds_in
+    from ._search.counted import CountedSearch
 
     trials = None if trials is None else check.whole("tune: trials", trials, least=1)
     if budget is not None:

@@ -9,12 +9,12 @@ from pipelines import train_here, write_config
 from typer.testing import CliRunner
 
 import schedgen as sg
+from schedgen._config.editing import with_values
 from schedgen.analysis import check
 from schedgen.analysis.blocks import block_of
 from schedgen.analysis.findings import RULES
 from schedgen.cli import app
 from schedgen.integrations.spacy import resume
-from schedgen.integrations.spacy.editing import with_values
 
 RATE, SIZE = "training.optimizer.learn_rate", "training.batcher.size"
 CALLBACK = "training.before_update"

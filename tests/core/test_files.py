@@ -5,9 +5,9 @@ import json
 import pytest
 
 import schedgen as sg
-from schedgen._core.config_limits import read_config
-from schedgen._core.files import read_json, write_text
-from schedgen.integrations.spacy.editing import with_values
+from schedgen._config.editing import with_values
+from schedgen._config.files import read_json, write_text
+from schedgen._config.reading import read_config
 
 
 def test_a_replaced_file_keeps_its_link_mode_and_bytes(tmp_path):

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from support import PROGRAMS, python
 
-from schedgen._core.config_text import format_block, put
+from schedgen._config.sections import put
+from schedgen._config.writing import format_block
 
 LEXICON = {
     "DT": ["the", "a", "this"],

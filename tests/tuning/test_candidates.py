@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from schedgen.tuning.candidates import SHAPES, plan
+from schedgen.tuning._search.candidates import SHAPES, plan
 
 
 def searched(start, best, budget, diverges_from=math.inf):

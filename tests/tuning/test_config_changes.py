@@ -3,8 +3,8 @@
 import pytest
 from confection import Config
 
-from schedgen.integrations.spacy.editing import with_values
-from schedgen.integrations.spacy.outlines import Outline
+from schedgen._config.editing import with_values
+from schedgen.tuning._spacy.outlines import Outline
 from schedgen.tuning.jobs import read_job
 
 BLOCK = {"@schedules": "schedgen.constant.v1", "value": 2}

@@ -8,12 +8,12 @@ import pytest
 pytest.importorskip("optuna")
 
 import schedgen as sg
-from schedgen.tuning.budgets import searches_in, seconds_in
-from schedgen.tuning.counted import CountedSearch
+from schedgen.tuning._search.budgets import searches_in, seconds_in
+from schedgen.tuning._search.counted import CountedSearch
+from schedgen.tuning._search.planner import Planner
+from schedgen.tuning._search.records import Record
+from schedgen.tuning._search.spaces import SEARCHES
 from schedgen.tuning.jobs import Outline, read_job
-from schedgen.tuning.planner import Planner
-from schedgen.tuning.records import Record
-from schedgen.tuning.spaces import SEARCHES
 
 OWN = {"dropout": 0.1, "L2": 0.01, "batch": 1.0, "scale:encoder": 1.0}
 OUTLINE = Outline(20000, 2000, 200, False, 0.001, 0.001, 8, ["encoder", "head"], ["encoder"], OWN)

@@ -9,7 +9,7 @@ from pipelines import train_here, write_config
 from support import python
 
 import schedgen as sg
-from schedgen._core.config_text import load
+from schedgen._config.reading import load
 from schedgen.tuning import find_lr, sweep
 
 RATES = np.geomspace(1e-6, 100, 200)

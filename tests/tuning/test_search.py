@@ -10,8 +10,9 @@ from pipelines import train_here, write_config
 from support import FIXTURES, python
 
 import schedgen as sg
-from schedgen._core.config_text import load
-from schedgen.tuning import processes, tune
+from schedgen._config.reading import load
+from schedgen.tuning import tune
+from schedgen.tuning._search import processes
 from schedgen.tuning.jobs import read_job
 
 optuna = pytest.importorskip("optuna")

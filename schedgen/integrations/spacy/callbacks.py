@@ -11,11 +11,10 @@ from ..._core.calls import curve_of
 from ..._core.stack import resolving_section
 from ...errors import ScheduleError
 from ...schedule import Schedule, coerce
-from .component_settings import Settings, read_settings
-from .component_updates import ComponentUpdate
-from .layout import CALLBACK_SECTION, COMPONENTS
-from .resolving import in_run
-from .stand_ins import DropoutUpdate, Update
+from ._config.layout import CALLBACK_SECTION, COMPONENTS
+from ._hooks.settings import Settings, read_settings
+from ._hooks.updates import ComponentUpdate, DropoutUpdate, Update
+from ._length.callers import in_run
 
 _CHECKED_STEPS = 10**6
 

@@ -8,20 +8,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..._config.files import PathLike, read_json
+from ..._config.reading import load
+from ..._config.sections import entry, put
 from ..._core import arguments as check
 from ..._core import lengths
-from ..._core.config_text import entry, load, put
-from ..._core.files import PathLike, read_json
 from ...combinators import chain
 from ...configs import RATE_SECTION, build
 from ...errors import ScheduleError
 from ...shapes import linear
-from . import checkpoints, run_state, training
-from .component_settings import read_settings
-from .layout import component_blocks, find_logger, scheduled
-from .loop import Loop
-from .run_folder import BEST, LAST, STATE, RunFolder
-from .run_length import SpacyRun
+from . import training
+from ._config.layout import component_blocks, find_logger, scheduled
+from ._hooks import checkpoints
+from ._hooks.settings import read_settings
+from ._length.limits import SpacyRun
+from ._trainer import state as run_state
+from ._trainer.folder import BEST, LAST, STATE, RunFolder
+from ._trainer.loop import Loop
 from .training import Outcome
 
 

@@ -12,10 +12,10 @@ from typing import IO, Any
 
 from ..._core import arguments as check
 from ...errors import ScheduleError
-from . import checkpoints
-from .layout import LOGGER
-from .live import LiveSchedules, resolved_training
-from .resolving import counted_epochs
+from ._config.layout import LOGGER
+from ._hooks import checkpoints
+from ._hooks.live import LiveSchedules, resolved_training
+from ._length.callers import counted_epochs
 
 Info = dict[str, Any]
 Hooks = tuple[Callable[[Info | None], None], Callable[[], None]]

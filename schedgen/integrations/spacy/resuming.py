@@ -11,16 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..._config.exact import protect
+from ..._config.files import read_json, write_text
+from ..._config.reading import load
+from ..._config.sections import REFERENCE, entry, put, walk
+from ..._config.writing import format_block
 from ..._core import arguments as check
-from ..._core.config_text import REFERENCE, entry, format_block, load, put, walk
-from ..._core.exact import protect
-from ..._core.files import read_json, write_text
 from ...configs import build
 from ...errors import ScheduleError
-from . import checkpoints
-from .layout import component_blocks, find_logger, max_steps_for, scheduled, updates_of
-from .run_folder import STATE
-from .run_length import SpacyRun
+from ._config.layout import component_blocks, find_logger, max_steps_for, scheduled, updates_of
+from ._hooks import checkpoints
+from ._length.limits import SpacyRun
+from ._trainer.folder import STATE
 
 _RESUMED = "schedgen.resumed.v1"
 

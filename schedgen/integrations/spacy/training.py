@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._core.config_text import entry, load
-from ..._core.extras import need
-from ..._core.files import PathLike
-from ..._core.user_code import import_code
-from ...errors import ScheduleError, explain
-from . import run_state
-from .layout import find_logger
+from ..._config.files import PathLike
+from ..._config.reading import load
+from ..._config.sections import entry
+from ..._config.user_code import import_code
+from ...errors import ScheduleError, explain, need
+from ._config.layout import find_logger
+from ._trainer import state as run_state
+from ._trainer.folder import BEST, LAST, STATE, RunFolder
+from ._trainer.loop import Loop
 from .loggers import Watcher
-from .loop import Loop
-from .run_folder import BEST, LAST, STATE, RunFolder
 
 
 @dataclass(frozen=True)

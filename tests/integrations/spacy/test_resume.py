@@ -11,7 +11,7 @@ from pipelines import ENCODER, LOGGER, recording, train, train_here, write_confi
 from support import FIXTURES, python, take
 
 import schedgen as sg
-from schedgen._core.config_text import load
+from schedgen._config.reading import load
 from schedgen.analysis import check
 from schedgen.integrations.spacy import resume
 

@@ -19,9 +19,9 @@ from pipelines import (
 from support import CONFIGS, ROOT, python
 
 import schedgen as sg
-from schedgen._core.config_text import entry
+from schedgen._config.sections import entry
 from schedgen.integrations.spacy import resume
-from schedgen.integrations.spacy.run_length import SpacyRun
+from schedgen.integrations.spacy._length.limits import SpacyRun
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow

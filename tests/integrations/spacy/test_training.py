@@ -29,8 +29,9 @@ from pipelines import (
 from support import FIXTURES, PROGRAMS, python
 
 import schedgen as sg
-from schedgen.integrations.spacy import run_state, train
-from schedgen.integrations.spacy.run_folder import RunFolder
+from schedgen.integrations.spacy import train
+from schedgen.integrations.spacy._trainer import state as run_state
+from schedgen.integrations.spacy._trainer.folder import RunFolder
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow

@@ -1,0 +1,1 @@
+"""Config text: reading, finding values, writing and editing."""

@@ -1,0 +1,98 @@
+"""Reading a config, with limits that are checked in linear time before confection sees it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import ScheduleError, brief, explain
+from .files import PathLike, read_text
+from .sections import walk
+
+MAX_CHARACTERS = 2 * 10**6
+MAX_SECTIONS = 5000  # confection's time grows with their square
+_REFERENCE_COST = 100  # in characters: following a reference is far slower than copying one
+
+_TOO_LARGE = f"is past the limit for a config of 2 MB and {MAX_SECTIONS} sections."
+
+
+def read_config(path: PathLike, *, verbatim: bool = False) -> str:
+    """A config file's text."""
+    text = read_text(path, MAX_CHARACTERS + 1, verbatim=verbatim)
+    if "\0" in text:
+        raise ScheduleError("is binary or UTF-16. Save the config as UTF-8 text.", file=path)
+    if len(text) > MAX_CHARACTERS:
+        raise ScheduleError(_TOO_LARGE, file=path)
+    return text
+
+
+def check_size(text: str) -> None:
+    """Reject a config with too many sections, or one that its references would blow up."""
+    import configparser
+
+    parser = configparser.RawConfigParser()
+    parser.optionxform = str  # type: ignore[method-assign,assignment]
+    parser.read_string(text)
+    if len(parser.sections()) > MAX_SECTIONS:
+        raise ScheduleError(_TOO_LARGE)
+
+    @functools.cache
+    def expanded(section: str, key: str) -> int:
+        value = parser.get(section, key, fallback="")
+        size = len(value)
+        for name in re.findall(r"\$\{([^${}]+)\}", value):
+            parent, _, last = name.replace(":", ".").rpartition(".")
+            size += _REFERENCE_COST + expanded(parent or section, last)
+        return size
+
+    total = 0
+    for section in parser.sections():
+        total += sum(expanded(section, key) for key in parser[section])
+        if total > 2 * MAX_CHARACTERS:
+            raise ScheduleError("its references multiply it past the limit for a config.")
+
+
+ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def load(
+    source: ConfigSource, overrides: Mapping[str, Any] | None = None, *, interpolate: bool = True
+) -> Any:
+    """A `Config` from a path, a dict or a `Config`. The source is never changed."""
+    from confection import Config
+
+    if not isinstance(source, (Mapping, str, os.PathLike)):
+        raise ScheduleError(f"config={brief(source)} is not a dict, a Config or a path.")
+    is_file = not isinstance(source, Mapping)
+    if not is_file and not overrides and getattr(source, "is_interpolated", True):
+        return source
+    where = source if is_file else "config"
+    text = None if isinstance(source, Mapping) else read_config(source)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*single-quoted")
+            text = Config(source).to_str(interpolate=False) if text is None else text  # type: ignore[arg-type]
+            check_size(text)
+            if "${" in str(overrides):
+                raw = Config().from_str(text, interpolate=False, overrides=dict(overrides or {}))
+                check_size(raw.to_str(interpolate=False))
+            config = Config().from_str(
+                text, interpolate=interpolate, overrides=dict(overrides or {})
+            )
+        sections = sum(1 for _ in itertools.islice(walk(config), 10 * MAX_SECTIONS))
+    except ScheduleError as error:
+        raise error.located(file=where) from None
+    except RecursionError:
+        raise ScheduleError("a section refers to itself, or nests too deep.", file=where) from None
+    except Exception as error:  # confection lets through whatever configparser raises
+        raise ScheduleError(f"is not a valid config: {explain(error)}", file=where) from None
+    if sections == 10 * MAX_SECTIONS:
+        raise ScheduleError("its references multiply it past the limit of sections.", file=where)
+    if not config:
+        raise ScheduleError("is empty: it has no [section].", file=where)
+    return config

@@ -1,0 +1,1 @@
+"""A config's schedules, and their values over the run."""

@@ -1,0 +1,1 @@
+"""The rules of `check`, each beside its fixes."""

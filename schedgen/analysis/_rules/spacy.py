@@ -1,0 +1,102 @@
+"""The rules about how spaCy treats a config, and a schedule where it stands in it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..._config.files import PathLike
+from ..._config.reading import read_config
+from ..._config.sections import entry
+from ...configs import RATE_SECTION
+from ...integrations.spacy._config.layout import SIZE_SECTION, component_blocks
+from ...integrations.spacy._config.pipeline import component_problem, pretrained_encoders
+from ...integrations.spacy._config.schema import Objection, objections
+from .._model.parts import Built, ComponentPart, Part
+from .._model.runs import Run, rejected_limits
+from .._model.traces import trace
+from ..findings import Problem
+
+_RULE_FOR = {"rejected": "build", "unportable": "unportable", "unchecked": "coverage"}
+_TOO_HIGH_AT_ONCE = 5e-4  # for a pretrained transformer under Adam: ten times the usual peak
+_TOO_HIGH = 3e-3
+_FIRST_STEPS = 20_000
+
+
+def as_problem(objection: Objection) -> Problem:
+    return Problem(_RULE_FOR[objection.kind], objection.message)
+
+
+def judge_config(config: Mapping[str, Any]) -> Iterator[tuple[str, Problem]]:
+    """What spaCy would reject, each problem with its section."""
+    yield from (("training", Problem("build", message)) for message in rejected_limits(config))
+    yield from ((each.section, as_problem(each)) for each in objections(config))
+    for name, section, settings in component_blocks(config):
+        if message := component_problem(config, name, settings):
+            yield section, Problem("component", message)
+
+
+def judge_file(path: PathLike) -> Iterator[Problem]:
+    text = read_config(path, verbatim=True)
+    if text.startswith("\ufeff"):
+        cause = "it begins with a byte-order mark"
+    elif found := re.search("[\udc80-\udcff]", text):
+        cause = f"line {len(text[: found.end()].splitlines())} is not UTF-8"
+    else:
+        return
+    yield Problem(
+        "encoding",
+        f"spacy train cannot read this file: {cause}.",
+        "Save it as UTF-8, without a byte-order mark.",
+    )
+
+
+def judge_place(config: Mapping[str, Any], part: Part, built: Built, run: Run) -> Iterator[Problem]:
+    first = built.schedule.value
+    if part.section.startswith("pretraining.optimizer."):
+        yield Problem(
+            "pretraining",
+            f"spacy pretrain never advances a schedule, so this stays at {first:.4g}.",
+            "Write a plain number.",
+        )
+    batcher = str(entry(config, "training.batcher.@batchers", "batch_by_words"))
+    discards = entry(config, "training.batcher.discard_oversize") is True
+    counts_words = "batch_by_words" in batcher or "batch_by_padded" in batcher
+    small = part.section == SIZE_SECTION and counts_words and first < 10
+    if small and (discards or (part.is_schedule and "batch_by_words" in batcher)):
+        fate = "are discarded" if discards else "make a batch of their own"
+        yield Problem(
+            "small-batches",
+            f"this batcher counts words, so at a size of {first:.4g} most documents {fate}.",
+            "Raise it to 100 or more, or count documents with spacy.batch_by_sequence.v1.",
+        )
+    if encoders := encoders_of(config, part):
+        yield from _transformer_rate(encoders[0], built, run)
+
+
+def encoders_of(config: Mapping[str, Any], part: Part) -> list[str]:
+    """The pretrained transformers that Adam trains at this rate."""
+    if part.role != "rate" or "Adam" not in str(entry(config, "training.optimizer.@optimizers")):
+        return []
+    encoders = pretrained_encoders(config)
+    if isinstance(part, ComponentPart):
+        return [name for name in encoders if name == part.name]
+    own = {name for name, _, _ in component_blocks(config)}
+    return [name for name in encoders if name not in own and part.section == RATE_SECTION]
+
+
+def _transformer_rate(name: str, built: Built, run: Run) -> Iterator[Problem]:
+    values = trace(built.schedule, min(run.updates or _FIRST_STEPS, built.thaw + _FIRST_STEPS))
+    rates = values.values[values.values > 0]
+    if len(rates) and rates[0] >= _TOO_HIGH_AT_ONCE:
+        how = f"starts at a rate of {rates[0]:.3g} with no warmup"
+    elif len(rates) and rates.max() >= _TOO_HIGH:
+        how = f"reaches a rate of {rates.max():.3g}"
+    else:
+        return
+    yield Problem(
+        "transformer-rate",
+        f"the pretrained transformer in {name!r} {how}, which can destroy what it has learnt.",
+        "Warm up to a peak of about 0.00005.",
+    )

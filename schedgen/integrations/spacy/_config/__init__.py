@@ -1,0 +1,1 @@
+"""What a spaCy config says. Nothing here imports spaCy."""

@@ -1,0 +1,73 @@
+"""What a config says of its pipeline's components, without building them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ...._config.sections import entry, walk
+from ....errors import suggest
+
+_WITHOUT_WEIGHTS = (
+    *("attribute_ruler", "doc_cleaner", "entity_ruler", "lemmatizer", "merge_entities"),
+    *("merge_noun_chunks", "merge_subtokens", "sentencizer", "span_ruler", "token_splitter"),
+)
+_WITH_THINC_MODELS = (
+    *("beam_ner", "beam_parser", "entity_linker", "morphologizer", "ner", "parser", "senter"),
+    *("span_finder", "spancat", "spancat_singlelabel", "tagger", "textcat", "textcat_multilabel"),
+    *("tok2vec", "trainable_lemmatizer"),
+)
+_PRETRAINED = re.compile(r"spacy-transformers\.(TransformerModel|Tok2VecTransformer)\.")
+
+
+def _names(config: Mapping[str, Any], section: str) -> list[str]:
+    names = entry(config, section)
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+
+def _block(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    block = entry(config, f"components.{name}")
+    return block if isinstance(block, Mapping) else {}
+
+
+def _architectures(block: Mapping[str, Any]) -> list[str]:
+    return [str(part["@architectures"]) for _, part in walk(block) if "@architectures" in part]
+
+
+def pretrained_encoders(config: Mapping[str, Any]) -> list[str]:
+    """The components that hold a pretrained transformer and are trained."""
+
+    def is_pretrained(name: str) -> bool:
+        block = _block(config, name)
+        sourced = "source" in block and block.get("component", name) == "transformer"
+        return (
+            sourced
+            or block.get("factory") == "transformer"
+            or any(map(_PRETRAINED.match, _architectures(block)))
+            or entry(config, f"initialize.components.{name}.encoder_loader") is not None
+        )
+
+    frozen = _names(config, "training.frozen_components")
+    return [n for n in _names(config, "nlp.pipeline") if n not in frozen and is_pretrained(n)]
+
+
+def component_problem(config: Mapping[str, Any], name: str, settings: Any) -> str | None:
+    """Why `schedgen.components.v1` would reject settings for `name`, if the config shows it."""
+    pipeline, block = _names(config, "nlp.pipeline"), _block(config, name)
+    if "nlp" in config and name not in pipeline:
+        return f"{name!r} is not in the pipeline.{suggest(name, pipeline)} It has {pipeline}."
+    if name in _names(config, "nlp.disabled"):
+        return f"{name!r} is in nlp.disabled, so it is never updated. Remove its section."
+    if name in _names(config, "training.frozen_components"):
+        return (
+            f"{name!r} is in training.frozen_components, so it is never updated. Take it out "
+            "there, or remove its section."
+        )
+    if block.get("factory") in _WITHOUT_WEIGHTS:
+        return f"{name!r} has no weights to train. Remove its section."
+    ours = [a.startswith("spacy.") or "Listener." in a for a in _architectures(block)]
+    layerless = block.get("factory") in _WITH_THINC_MODELS and all(ours)
+    if layerless and entry(settings, "layer_decay") is not None:
+        return f"layer_decay is for a transformer, and {name!r} is not one. Remove layer_decay."
+    return None

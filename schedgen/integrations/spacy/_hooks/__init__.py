@@ -1,0 +1,1 @@
+"""The logger and the callbacks, which also work under plain `spacy train`."""

@@ -1,0 +1,143 @@
+"""The schedules of the spaCy run that is under way."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...._core.running import ScheduleSet
+from ...._core.stack import frames
+from ....configs import RATE_SECTION
+from ....errors import ScheduleError, suggest
+from ....schedule import Schedule, as_schedule, unwrap
+from ...thinc import ARGUMENTS
+from .._config.layout import CALLBACK_SECTION, COMPONENTS, DROPOUT, LOGGER, SIZE_SECTION, callbacks
+from ..callbacks import Callback, Components
+from .settings import Settings
+
+Reductions = dict[str, tuple[float, float]]
+"""For each column that a plateau reduced, its next value before and after."""
+
+
+def resolved_training() -> dict[str, Any]:
+    """The `[training]` block that the caller's loop has resolved.
+
+    spaCy gives a logger no way to its optimizer or batcher, and builds both twice. The live ones
+    are in a local of the function that sets the logger up, so this looks for them on the stack,
+    by their shape and not by a name. That also reaches thinc's own generators, and keeps two
+    trainings in one process apart.
+    """
+    for _, frame in frames():
+        for value in list(frame.f_locals.values()):
+            if isinstance(value, dict) and hasattr(value.get("optimizer"), "step_schedules"):
+                return value
+    raise ScheduleError(
+        "found no training loop around it. In a loop of your own, keep the resolved [training] "
+        "block in a variable while you set the logger up.",
+        function=LOGGER,
+    )
+
+
+def _our_callbacks(
+    training: Mapping[str, Any], config: Mapping[str, Any]
+) -> Iterator[tuple[str, Callback]]:
+    section, callback = CALLBACK_SECTION, training.get("before_update")
+    unreached = {
+        s for s, block in callbacks(config) if block.get("@callbacks") in (DROPOUT, COMPONENTS)
+    }
+    while callback is not None:
+        if isinstance(callback, Callback):
+            unreached.discard(section)
+            yield section, callback
+        section, callback = f"{section}.before_update", getattr(callback, "before_update", None)
+    for section in sorted(unreached):
+        warnings.warn(
+            f"[{section}] is inside your own callback, so its schedules are not shown, saved or "
+            "given the score. Put it first, with yours as its before_update.",
+            stacklevel=2,
+        )
+
+
+class LiveSchedules(ScheduleSet):
+    """Each schedule by its section. thinc's own generators are wrapped, to know their position."""
+
+    def __init__(self, training: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+        self._optimizer = optimizer = training["optimizer"]
+        self._attributes: dict[str, str] = {}
+        self._columns: dict[str, str] = {}  # the table's name for each section that it shows
+        self.components: dict[str, Settings] = {}
+        schedules: dict[str, Schedule] = {}
+        sources = getattr(optimizer, "schedules", {})
+        for attribute in sorted(sources, key=lambda name: name != "learn_rate"):
+            if (schedule := unwrap(sources[attribute])) is None:
+                drawn = itertools.chain([getattr(optimizer, attribute)], sources[attribute])
+                schedule = sources[attribute] = as_schedule(drawn).seek(1)
+            name = ARGUMENTS.get(attribute, attribute)
+            section = f"training.optimizer.{name}"
+            schedules[section], self._columns[section] = schedule, name
+            self._attributes[section] = attribute
+        keywords = getattr(training.get("batcher"), "keywords", {})  # spaCy's are partials
+        if isinstance(keywords.get("size"), Iterator):
+            keywords["size"] = schedules[SIZE_SECTION] = as_schedule(keywords["size"])
+            self._columns[SIZE_SECTION] = "batch_size"
+        for section, callback in _our_callbacks(training, config):
+            schedules |= {f"{section}.{key}": s for key, s in callback.schedules.items()}
+            if isinstance(callback, Components):
+                self.components |= callback.settings
+            else:
+                self._columns[f"{section}.schedule"] = "dropout"
+        super().__init__(schedules, ahead=self._attributes)
+
+    def columns(self, back: int = 0) -> dict[str, float]:
+        """The values of the next update or, with `back=1`, the last, by the table's names."""
+
+        def value(schedule: Schedule, section: str = "") -> float:
+            return schedule.at(max(schedule.step - (section in self.ahead) - back, 0))
+
+        values = {c: value(self.schedules[s], s) for s, c in self._columns.items()}
+        rate = values["learn_rate"] if RATE_SECTION in self.schedules else self.optimizer_rate
+        for name, settings in self.components.items():
+            own = {key: value(schedule) for key, schedule in settings.schedules.items()}
+            own = {"learn_rate": rate * own.pop("scale", 1), **own}
+            values |= {f"{name}_{key}": each for key, each in own.items()}
+        return values
+
+    @property
+    def optimizer_rate(self) -> float:
+        return float(getattr(self._optimizer, "learn_rate", math.nan))
+
+    def put(self, values: Mapping[str, float]) -> None:
+        """Hand the optimizer the values that were drawn anew."""
+        for section, value in values.items():
+            setattr(self._optimizer, self._attributes[section], value)
+
+    def report(
+        self, info: Mapping[str, Any], metric: str, first_step: int, every: int
+    ) -> Reductions:
+        """Pass an evaluation's `metric` to the plateaus. The run began at `first_step`."""
+        scores = {"score": info["score"], **info["other_scores"]}
+        offered = [key for key, value in scores.items() if isinstance(value, numbers.Real)]
+        if metric not in offered and info["step"] == 0:
+            raise ScheduleError(
+                f"metric={metric!r} is not among the scores.{suggest(metric, offered)} "
+                f"On offer: {', '.join(offered)}.",
+                section="training.logger",
+                function=LOGGER,
+            )
+        value = scores[metric] if metric in offered else math.nan
+        if not math.isfinite(value):
+            step = first_step + info["step"]
+            warnings.warn(f"{metric} is {value} at step {step}, so plateaus skip it.", stacklevel=2)
+            return {}
+        # spaCy evaluates after a run's first update. After `schedgen resume` that is one update
+        # past the checkpoint's own evaluation, and would count as a miss that never happened.
+        if not self.reactive or (first_step and info["step"] == 0 and every > 1):
+            return {}
+        before = self.columns()
+        self.put(self.observe(float(value)))
+        after = self.columns()
+        return {name: (before[name], after[name]) for name in before if before[name] != after[name]}

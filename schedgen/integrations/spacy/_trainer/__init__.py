@@ -1,0 +1,1 @@
+"""Our training loop, with its batches, its state and its folder."""

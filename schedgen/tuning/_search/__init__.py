@@ -1,0 +1,1 @@
+"""The search of `tune`, whether trials or time end it."""

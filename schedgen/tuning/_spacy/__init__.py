@@ -1,0 +1,1 @@
+"""A spaCy config as a job for the range test and the search."""

@@ -1,0 +1,100 @@
+"""What tuning needs to know about a spaCy run before it starts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..._config.sections import entry
+from ...configs import RATE_SECTION, build
+from ...errors import ScheduleError
+from ...integrations.spacy._config.layout import (
+    SIZE_SECTION,
+    component_blocks,
+    has_dropout_callback,
+)
+from ...integrations.spacy._length.limits import SpacyRun
+
+_DECAY_EPOCHS = 6
+_DEFAULT_RATE = 0.001
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Plain JSON values, because a study stores them."""
+
+    steps: int | None  # what "100%" stands for; `None` if the run has no set end
+    decay_steps: int | None  # a length to use in place of early stopping, if that ends the run
+    eval_frequency: int
+    plain_sgd: bool
+    mean_rate: float  # the config's own, over `decay_steps` or `steps`
+    peak_rate: float
+    batch_size: Any  # a number or a schedule's block; `None` if the batcher has no `size`
+    trained: list[str]  # the components that are updated
+    pretrained: list[str]  # those of them that are pretrained encoders
+    own: dict[str, float]  # the config's value for each setting that can be searched
+
+
+def outline(nlp: Any, optimizer: Any) -> Outline:
+    config = nlp.config.interpolate()
+    training, run = config["training"], SpacyRun(config, nlp)
+    steps = length(run)
+    decay_steps = _decay_steps(run, steps)
+    trained = [
+        name
+        for name, pipe in nlp.pipeline
+        if getattr(pipe, "is_trainable", False) and name not in training["frozen_components"]
+    ]
+    try:
+        rate = build(entry(config, RATE_SECTION), RATE_SECTION, run)
+        rates = rate.values(min(decay_steps or steps or 10_000, 10_000))
+        mean, peak = float(rates.mean()), float(rates.max())
+    except ScheduleError:  # the user's own optimizer has no `learn_rate`
+        mean = peak = 0.0
+    return Outline(
+        steps=steps,
+        decay_steps=decay_steps,
+        eval_frequency=training["eval_frequency"],
+        plain_sgd=not optimizer.b2,
+        mean_rate=mean if mean > 0 else _DEFAULT_RATE,
+        peak_rate=peak if peak > 0 else _DEFAULT_RATE,
+        batch_size=entry(config, SIZE_SECTION),
+        trained=trained,
+        pretrained=[name for name in trained if _is_pretrained(nlp.get_pipe(name))],
+        own=_own_settings(config, trained),
+    )
+
+
+def length(run: SpacyRun) -> int | None:
+    return None if run.updates() is None else int(run.total())
+
+
+def _decay_steps(run: SpacyRun, steps: int | None) -> int | None:
+    """A few epochs, but no fewer steps than patience, and ending on an evaluation."""
+    patience, every = (run.config["training"][key] for key in ("patience", "eval_frequency"))
+    if patience <= 0 or run.max_epochs < 0 or (steps or math.inf) <= 2 * patience:
+        return None
+    wanted: int = math.ceil(max(run.epochs(_DECAY_EPOCHS), patience) / every) * every
+    return wanted if wanted + patience < (steps or math.inf) else None
+
+
+def _is_pretrained(pipe: Any) -> bool:
+    """Whether it is a shared encoder that wraps a torch model, as spaCy's transformers do."""
+    return hasattr(pipe, "listening_components") and any(node.shims for node in pipe.model.walk())
+
+
+def _own_settings(config: Mapping[str, Any], trained: list[str]) -> dict[str, float]:
+    """A value that a schedule sets is left alone, except for spaCy's growing batch size."""
+    size = entry(config, SIZE_SECTION)
+    own = {
+        "dropout": None if has_dropout_callback(config) else config["training"]["dropout"],
+        "L2": entry(config, "training.optimizer.L2"),
+        "batch": 1 if type(size) is int or entry(size, "@schedules") == "compounding.v1" else None,
+    }
+    blocks = {name: block for name, _, block in component_blocks(config)}
+    for name in trained if len(trained) > 1 else ():
+        if "learn_rate" not in (block := blocks.get(name, {})):
+            own[f"scale:{name}"] = block.get("scale", 1)
+    return {name: float(value) for name, value in own.items() if isinstance(value, (int, float))}
