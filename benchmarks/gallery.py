@@ -11,7 +11,8 @@ from pathlib import Path
 
 import schedgen as sg
 from schedgen._config.writing import format_block
-from schedgen.analysis.pictures import new_figure, plot, save, style
+from schedgen.analysis._figures import new_figure, save_figure, style
+from schedgen.analysis.pictures import plot
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -120,7 +121,7 @@ def main():
         figure = new_figure(4.4, 1.7)
         draw(axes := figure.subplots(), name)
         style(axes, "step", "")
-        save(figure, DOCS / "images" / f"{name}.png")
+        save_figure(figure, DOCS / "images" / f"{name}.png")
     figure = new_figure(8, 2.8)
     for index, (axes, name) in enumerate(zip(figure.subplots(2, 4).flat, OVERVIEW, strict=True)):
         draw(axes, name)
@@ -129,7 +130,7 @@ def main():
         axes.set_title(name, fontsize="medium", family="monospace")
         axes.set(xticks=[], yticks=[])
         axes.spines[["top", "right", "left"]].set_visible(False)
-    save(figure, DOCS / "images" / "overview.png")
+    save_figure(figure, DOCS / "images" / "overview.png")
     os.chdir(DOCS.parent)
     plot("configs/one_cycle.cfg", "wsd(0.01, 30, 200, 600)", output=DOCS / "images" / "plot.png")
 

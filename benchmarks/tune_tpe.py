@@ -14,9 +14,10 @@ from comparing import describe
 from runs import place, setup, train
 from tune_budget import tuned
 
+from schedgen.tuning._policy import SHAPES
 from schedgen.tuning._search import processes
-from schedgen.tuning._search.candidates import SHAPES, Candidate
-from schedgen.tuning.jobs import read_job
+from schedgen.tuning._spacy.jobs import Job
+from schedgen.tuning._spacy.settings import rate_block
 
 SEEDS = range(3)
 
@@ -29,18 +30,19 @@ def by_tpe(budget, seed):
         return written.read_text()
     folder.mkdir(parents=True, exist_ok=True)
     config.to_disk(folder / "given.cfg", interpolate=False)
-    job = read_job(folder / "given.cfg", {"system.seed": seed}, None, -1)
+    job = Job.read(folder / "given.cfg", {"system.seed": seed}, None, -1)
     outline = job.start().outline()
     deadline = time.monotonic() + budget
 
     def objective(trial):
-        rate = Candidate(
-            trial.suggest_categorical("shape", list(SHAPES)),
-            trial.suggest_float("peak", 1e-4, 0.1, log=True),
-            trial.suggest_float("warmup", 0.02, 0.3, log=True),
+        rate = rate_block(
+            shape=trial.suggest_categorical("shape", list(SHAPES)),
+            peak=trial.suggest_float("peak", 1e-4, 0.1, log=True),
+            warmup=trial.suggest_float("warmup", 0.02, 0.3, log=True),
+            total_steps="100%",
         )
         settings = {
-            "rate": rate.block("100%"),
+            "rate": rate,
             "dropout": trial.suggest_float("dropout", 0, 0.5),
             "L2": trial.suggest_float("L2", 0.001, 1, log=True),
             "batch": trial.suggest_float("batch", 0.25, 4, log=True),

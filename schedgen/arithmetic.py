@@ -8,10 +8,9 @@ import numpy as np
 
 from ._core import arguments as check
 from ._core.curves import Array, Constant, Curve, longest
-from .combinators import children
 from .errors import ScheduleError
 from .registration import builtin
-from .schedule import ScheduleLike, child
+from .schedule import ScheduleLike, child, children
 
 
 class Fold(Curve):

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._core import arguments as check
+from ._core.lengths import RunLength
 from ._core.running import ScheduleSet
+from .configs import Source, read_schedule
 from .errors import ScheduleError, suggest
-from .integrations._metrics import observe_score, read_score
-from .integrations._sources import Source, read_schedule
 from .schedule import Schedule
 
 
@@ -38,9 +38,7 @@ class Binding:
         Args:
             metric: A number or a tensor. One that is not finite counts as no improvement.
         """
-        running = self._running()
-        if running.reactive:
-            observe_score(running, read_score(metric))
+        self._running().observe(metric)
         return self._move(self._steps)
 
     def state_dict(self) -> dict[str, Any]:
@@ -97,7 +95,10 @@ def bind(target: object, /, **schedules: Source) -> Binding:
                 f"do nothing.{suggest(name, dir(target))}",
                 function="bind",
             )
-    ready = {name: read_schedule(f"bind: {name}", source) for name, source in schedules.items()}
+    ready = {
+        name: read_schedule(f"bind: {name}", source, RunLength())
+        for name, source in schedules.items()
+    }
     try:
         return Binding(target, ready)
     except AttributeError as error:

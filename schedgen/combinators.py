@@ -15,9 +15,9 @@ from ._core import arguments as check
 from ._core.arguments import Steps
 from ._core.curves import Array, Break, Constant, Curve, divide, shift, snap, value_at
 from ._core.easings import Blend, Ramp, Shape, easing
-from .errors import ScheduleError, brief
+from .errors import ScheduleError, UnfittedError, brief
 from .registration import builtin
-from .schedule import Schedule, ScheduleLike, child, coerce
+from .schedule import Schedule, ScheduleLike, child, children, coerce
 
 
 class Phases(Curve):
@@ -146,17 +146,14 @@ def warmup(
     """
     body, steps = child("schedule", schedule), check.length("steps", steps, zero=True)
     start, overlap = check.number("start", start), check.flag("overlap", overlap)
+    easing(shape)
     first = float(value_at(body, 0))
-    ease = (
-        easing(shape, start, first, names="start and the schedule's first value")
-        if steps
-        else easing(shape)
-    )
     length = 0.0 if isinstance(schedule, (int, float, str)) else body.length
     if length is not None:
         length = max(length, steps) if overlap else length + steps
     if not steps:
         return Phases([body], [0], length)
+    ease = easing(shape, start, first, names="start and the schedule's first value")
     if overlap:
         rise = Blend(Constant(start), body, steps, ease)
         return Phases([rise, Skip(body, steps)], [0, steps], length)
@@ -196,11 +193,11 @@ def cooldown(
     body, end = child("schedule", schedule), check.number("end", end)
     total = check.length("total_steps", total_steps)
     steps = check.length("steps", steps, zero=True, total=total)
+    easing(shape)
     begin = float(snap(check.remainder(total, zero=True, steps=steps), total))
     names = "end and the schedule's last value"
     tail: Curve
     if not steps:
-        easing(shape)
         tail = Constant(end)
     elif body.lazy or body.trackers:  # the value at `begin` is not known yet
         ease = easing(shape, *([] if body.lazy else [value_at(body, begin)]), end, names=names)
@@ -249,15 +246,6 @@ def chain(
         starts = np.cumsum([0, *spans], dtype=np.longdouble).astype(np.float64).tolist()
     last = curves[-1].length
     return Phases(curves, starts, None if last is None else starts[-1] + last)
-
-
-def children(schedules: Sequence[Any]) -> list[Curve]:
-    """The curves of a `*schedules` argument."""
-    if not schedules:
-        raise ScheduleError(
-            "got no schedules. Give at least one; in a config, as sections named [<this>.*.name]."
-        )
-    return [child(f"schedules[{i}]", schedule) for i, schedule in enumerate(schedules)]
 
 
 def _need_one_fewer(curves: Sequence[Curve], name: str, given: Sequence[Steps]) -> None:
@@ -329,6 +317,8 @@ def resumed(schedule: ScheduleLike, state: Mapping[str, Any]) -> Schedule:
     body = copy.copy(coerce("schedule", schedule))
     try:
         body.load_state_dict(state)
+    except UnfittedError:
+        raise
     except ScheduleError as error:
         raise ScheduleError(f"state does not fit: {error.problem}") from None
     return body

@@ -1,4 +1,4 @@
-"""`from_config`: build one schedule block, and nothing else in the config."""
+"""Schedules from config blocks. Nothing else in the config is built."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from typing import Any
 import catalogue
 
 from ._config.reading import ConfigSource, load
-from ._config.sections import entry, find_blocks, is_block, require
+from ._config.sections import RATE_KEYS, RATE_SECTION, entry, find_blocks, is_block, require
 from ._core.arguments import from_text, refuse
-from ._core.calls import MAX_DEPTH
-from ._core.lengths import RunLength, given_run, within
-from ._core.upward import run_in_config
+from ._core.calls import MAX_DEPTH, call_of, fitted, needs
+from ._core.lengths import RunLength, given_run
 from .errors import ScheduleError, brief, describe_error, explain
+from .expressions import parse
 from .registration import lookup, registry
-from .schedule import Schedule, coerce
+from .schedule import Schedule, ScheduleLike, coerce
 
-RATE_KEYS = ("learn_rate", "learning_rate", "lr")
-RATE_SECTION = "training.optimizer.learn_rate"
+Source = ScheduleLike | str | Mapping[str, Any]
+"""A schedule, a number, a list, an iterator, an expression or an `@schedules` dict."""
 
 
 def from_config(
@@ -34,7 +34,7 @@ def from_config(
         config: A dict, a `Config` or the path of a config file.
         section: A dotted name. By default the only schedule there, or else the learning rate.
         steps: The run's length, which percentages such as "100%" refer to. By default, what
-            the config's `max_steps` and `max_epochs` give.
+            the config's `max_steps` and `max_epochs` give. With neither, they stay as written.
         steps_per_epoch: The updates in an epoch, for lengths such as "3 epochs".
 
     >>> from_config({"rate": {"@schedules": "schedgen.constant.v1", "value": 0.5}})
@@ -47,10 +47,11 @@ def from_config(
     section = _only_section(loaded) if section is None else section
     limits = [entry(loaded, f"training.{key}") for key in ("max_steps", "max_epochs")]
     if steps is None and section.startswith("training.") and ("nlp" in loaded or any(limits)):
-        run = run_in_config(loaded, section, run.steps_per_epoch if run else None)
-    return build(
-        require(loaded, section) if section or not is_block(loaded) else loaded, section, run
-    )
+        from .integrations.spacy._length.limits import SpacyRun
+
+        run = SpacyRun(loaded, steps_per_epoch=run.steps_per_epoch if run else None).at(section)
+    block = require(loaded, section) if section or not is_block(loaded) else loaded
+    return fitted(build(block, section), run)
 
 
 def _only_section(loaded: Mapping[str, Any]) -> str:
@@ -65,10 +66,12 @@ def _only_section(loaded: Mapping[str, Any]) -> str:
     raise ScheduleError(problem, function="from_config")
 
 
-def build(value: Any, section: str, run: RunLength | None = None) -> Schedule:
-    """The schedule for a block, number or list. An error names the innermost section at fault."""
-    with within(run):
-        resolved = _resolve(value, section, 0)
+def build(value: Any, section: str, built: dict[Any, Any] | None = None) -> Schedule:
+    """The schedule for a block, number or list. An error names the innermost section at fault.
+
+    `built` keeps each block's result, for a caller that builds many variants of one config.
+    """
+    resolved = _resolve(value, section, 0, {} if built is None else built)
     if isinstance(resolved, Mapping):
         raise ScheduleError(
             'is not a schedule: it has no @schedules = "..." line.', section=section
@@ -79,14 +82,28 @@ def build(value: Any, section: str, run: RunLength | None = None) -> Schedule:
         raise error.located(section=section) from error.__cause__
 
 
-def _resolve(node: Any, section: str, depth: int) -> Any:
+def read_schedule(name: str, source: Any, run: RunLength | None = None) -> Schedule:
+    """The schedule for any `Source`, fitted to `run`. `name` is "function: argument"."""
+    is_text = isinstance(source, str) and isinstance(from_text(source), str)
+    given = None if is_text or isinstance(source, Mapping) else coerce(name, source)
+    try:
+        if given is None:
+            given = parse(source) if is_text else build(source, name.rpartition(": ")[2])
+        return fitted(given, run)
+    except ScheduleError as error:
+        raise refuse(name, source, f"does not give a schedule. {error}") from error.__cause__
+
+
+def _resolve(node: Any, section: str, depth: int, built: dict[Any, Any]) -> Any:
     if not isinstance(node, Mapping):
         return node
+    if (id(node), section) in built:
+        return built[id(node), section][1]
     if depth > 2 * MAX_DEPTH + 2:
         raise ScheduleError(f"the nesting is past the limit of {MAX_DEPTH} deep.", section=section)
     markers = [key for key in node if str(key).startswith("@")]
     kwargs = {
-        key: _resolve(value, f"{section}.{key}".lstrip("."), depth + 1)
+        key: _resolve(value, f"{section}.{key}".lstrip("."), depth + 1, built)
         for key, value in node.items()
         if key not in markers
     }
@@ -95,11 +112,15 @@ def _resolve(node: Any, section: str, depth: int) -> Any:
     starred = kwargs.pop("*", ())
     try:
         function = _function(node, markers)
-        return function(*(starred.values() if isinstance(starred, dict) else starred), **kwargs)
+        result = function(*(starred.values() if isinstance(starred, dict) else starred), **kwargs)
     except ScheduleError as error:
         raise error.located(section=section) from error.__cause__
     except Exception as error:
         raise ScheduleError(describe_error(error), section=section) from error.__cause__
+    if isinstance(result, Schedule) and needs(result):
+        call_of(result).section = section  # for an error in fitting it
+    built[id(node), section] = node, result  # holding the node keeps its id from being reused
+    return result
 
 
 def _function(block: Mapping[str, Any], markers: list[str]) -> Any:

@@ -30,7 +30,7 @@ class Cycle(Curve):
         if decay == 1:
             self.keep_ints(curve)
         if growth < 1:  # stop before the first cycle that is shorter than a step
-            self.count = min(count, math.floor(math.log(period) / -math.log(growth) + 1e-9) + 1)
+            self.count = min(count, (math.log(period) / -math.log(growth) + 1e-9) // 1 + 1)
         with np.errstate(all="ignore"):
             length = float(self._starts(np.array([float(self.count)]))[0])
         self.length = length if math.isfinite(length) else None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from typing import Any
 
@@ -50,6 +51,12 @@ class UnsupportedError(ScheduleError, TypeError):
     """An error that Python itself would report as a `TypeError`."""
 
 
+class UnfittedError(ScheduleError):
+    """A value was asked of a schedule whose lengths still need the run."""
+
+    needs: Any = None
+
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 70
 _brief.maxlist = _brief.maxtuple = 10
@@ -78,6 +85,17 @@ def explain(error: Exception) -> str:
     ]
     text = "; ".join(problems) or getattr(error, "desc", None) or describe_error(error)
     return " ".join(text.split())[:400]
+
+
+@contextlib.contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Turn whatever another library raises into one line."""
+    try:
+        yield
+    except ScheduleError:
+        raise
+    except Exception as error:
+        raise ScheduleError(f"{doing}: {explain(error)}") from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

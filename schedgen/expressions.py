@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import ast
+import io
 import operator
+import tokenize
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ._core.lengths import given_run, within
+from ._core.calls import fitted
+from ._core.lengths import given_run
 from .errors import ScheduleError, brief
 from .registration import get
 from .schedule import Schedule, coerce
 
 MAX_CHARACTERS = 10**6
 
+# Python nests a long sum, and its parser gives up at a few thousand terms. A chain of comparisons
+# stays flat, so these operators are parsed as comparisons.
+_AS_COMPARISON = {"+": "<", "-": ">", "*": "<=", "/": ">=", "//": "=="}
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-}
-_NUMBERS_ONLY: dict[type, Callable[[Any, Any], Any]] = {
-    ast.FloorDiv: operator.floordiv,
+    ast.Lt: operator.add,
+    ast.Gt: operator.sub,
+    ast.LtE: operator.mul,
+    ast.GtE: operator.truediv,
+    ast.Eq: operator.floordiv,
     ast.Pow: lambda base, exponent: float(base) ** exponent,  # an int power could take for ever
 }
+_ALLOWED = "Use registered names, literals and arithmetic."
 _WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -36,7 +41,8 @@ def parse(
     Args:
         text: The expression. It is never run as Python.
         steps: The run's length, which percentages such as "100%" refer to.
-        steps_per_epoch: The updates in an epoch, for lengths such as "3 epochs".
+        steps_per_epoch: The updates in an epoch, for lengths such as "3 epochs". With neither,
+            such lengths stay as written.
 
     >>> parse("warmup(cosine(1e-3, 0, 10**3), 100) / 2")
     multiply(warmup(cosine(0.001, 0, 1000), 100), 0.5)
@@ -47,16 +53,16 @@ def parse(
         raise ScheduleError(
             f"text={brief(text)} must be a string of up to 10**6 characters.", function="parse"
         )
+    run = given_run("parse", steps, steps_per_epoch)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(text.strip(), mode="eval")
-        with within(given_run("parse", steps, steps_per_epoch)):
-            return coerce("parse: text", _evaluate(tree.body))
+            tree = ast.parse(_flattened(text.strip()), mode="eval")
+        return fitted(coerce("parse: text", _evaluate(tree.body)), run)
     except ScheduleError:
         raise
-    except (SyntaxError, ValueError) as error:
-        cause = getattr(error, "msg", error)
+    except (SyntaxError, ValueError, tokenize.TokenError) as error:
+        cause = getattr(error, "msg", error.args[0])
         raise ScheduleError(
             f"{brief(text)} is not an expression: {cause}.", function="parse"
         ) from None
@@ -64,8 +70,23 @@ def parse(
         raise ScheduleError(f"{brief(text)} is nested too deeply.", function="parse") from None
 
 
+def _flattened(text: str) -> str:
+    words, after_operand = [], False
+    for token in tokenize.generate_tokens(io.StringIO(text, newline=None).readline):
+        if token.string in _AS_COMPARISON.values():
+            raise ScheduleError(f"{token.string!r} is not allowed. {_ALLOWED}", function="parse")
+        if token.type not in (tokenize.COMMENT, tokenize.NL):
+            is_operator = after_operand and token.string in _AS_COMPARISON
+            words.append(_AS_COMPARISON[token.string] if is_operator else token.string)
+            after_operand = token.type != tokenize.OP or token.string in ")]}"
+    return " ".join(words).strip()
+
+
 def _refuse(node: ast.AST, problem: str) -> ScheduleError:
-    return ScheduleError(f"{brief(ast.unparse(node))} {problem}", function="parse")
+    text = ast.unparse(node)
+    for written, comparison in _AS_COMPARISON.items():
+        text = text.replace(f" {comparison} ", f" {written} ")
+    return ScheduleError(f"{brief(text)} {problem}", function="parse")
 
 
 def _evaluate(node: ast.expr) -> Any:
@@ -82,8 +103,10 @@ def _evaluate(node: ast.expr) -> Any:
             return -_operand(operand)
         case ast.UnaryOp(op=ast.UAdd(), operand=operand):
             return _operand(operand)
-        case ast.BinOp():
-            return _arithmetic(node)
+        case ast.BinOp(left=left, op=op, right=right):
+            return _apply(node, op, _operand(left), _operand(right))
+        case ast.Compare():
+            return _sum_of_products(node)
         case ast.Call(func=func, args=args, keywords=keywords):
             factory = get(_name(func))
             kwargs = {word.arg: _evaluate(word.value) for word in keywords if word.arg}
@@ -92,7 +115,7 @@ def _evaluate(node: ast.expr) -> Any:
             return factory(*map(_evaluate, args), **kwargs)
         case ast.Name() | ast.Attribute():
             raise _refuse(node, "is a bare name. Call a schedule, and put a string in quotes.")
-    raise _refuse(node, "is not allowed. Use registered names, literals and arithmetic.")
+    raise _refuse(node, f"is not allowed. {_ALLOWED}")
 
 
 def _operand(node: ast.expr) -> Any:
@@ -102,25 +125,34 @@ def _operand(node: ast.expr) -> Any:
     return value
 
 
-def _arithmetic(node: ast.BinOp) -> Any:
-    pending = [node]  # a long sum leans left: walk it without recursion
-    while isinstance(pending[-1].left, ast.BinOp):
-        pending.append(pending[-1].left)
-    value = _operand(pending[-1].left)
-    for step in reversed(pending):
-        other, kind = _operand(step.right), type(step.op)
-        numbers = not isinstance(value, Schedule) and not isinstance(other, Schedule)
-        apply = _OPERATORS.get(kind) or (_NUMBERS_ONLY.get(kind) if numbers else None)
-        if apply is None or (kind is ast.Div and isinstance(other, Schedule)):
-            raise _refuse(step, "is not allowed. Schedules take +, -, * and division by a number.")
-        try:
-            value = apply(value, other)
-            if numbers:  # whole results read as ints; large ones stay floats, and so stay small
-                value = int(value) if abs(value) <= 2**53 and value == int(value) else float(value)
-        except ScheduleError:
-            raise
-        except (ArithmeticError, TypeError) as error:
-            raise _refuse(step, f"has no value: {error}.") from None
+def _sum_of_products(node: ast.Compare) -> Any:
+    signs, terms = [], [_operand(node.left)]
+    for op, operand in zip(node.ops, map(_operand, node.comparators), strict=True):
+        if isinstance(op, (ast.Lt, ast.Gt)):
+            signs.append(op)
+            terms.append(operand)
+        else:
+            terms[-1] = _apply(node, op, terms[-1], operand)
+    value = terms[0]
+    for sign, term in zip(signs, terms[1:], strict=True):
+        value = _apply(node, sign, value, term)
+    return value
+
+
+def _apply(node: ast.expr, op: ast.AST, left: Any, right: Any) -> Any:
+    numbers = not isinstance(left, Schedule) and not isinstance(right, Schedule)
+    needs_numbers = isinstance(op, (ast.Eq, ast.Pow))
+    divides_by_schedule = isinstance(op, ast.GtE) and isinstance(right, Schedule)
+    if type(op) not in _OPERATORS or (needs_numbers and not numbers) or divides_by_schedule:
+        raise _refuse(node, "is not allowed. Schedules take +, -, * and division by a number.")
+    try:
+        value = _OPERATORS[type(op)](left, right)
+        if numbers:  # whole results read as ints; large ones stay floats, and so stay small
+            return int(value) if abs(value) <= 2**53 and value == int(value) else float(value)
+    except ScheduleError:
+        raise
+    except (ArithmeticError, TypeError) as error:
+        raise _refuse(node, f"has no value: {error}.") from None
     return value
 
 

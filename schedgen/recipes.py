@@ -13,7 +13,7 @@ from .combinators import chain, cooldown, warmup
 from .cycles import cycle
 from .registration import builtin
 from .schedule import Schedule
-from .shapes import cosine, exponential, inverse_time, ramp
+from .shapes import constant, cosine, exponential, inverse_time, ramp
 
 
 def _rise_and_fall(
@@ -29,8 +29,9 @@ def _rise_and_fall(
     steps = check.length("warmup_steps", warmup_steps, zero=True, total=total)
     start, end = check.number("start", start), check.number("end", end)
     easing(fall, *[start] * bool(steps), peak, end, names="start, peak and end")
-    decay = ramp(peak, end, check.remainder(total, warmup_steps=steps), shape=fall)
-    return warmup(decay, steps, start=start, shape=rise)
+    if not (left := check.remainder(total, warmup_steps=steps)):
+        return chain(ramp(start, peak, steps, shape=rise), constant(end, 0))
+    return warmup(ramp(peak, end, left, shape=fall), steps, start=start, shape=rise)
 
 
 @builtin("schedgen.warmup_linear.v1")
@@ -105,8 +106,9 @@ def wsd(
     peak, total = check.number("peak", peak), check.length("total_steps", total_steps)
     rise = check.length("warmup_steps", warmup_steps, zero=True, total=total)
     fall = check.length("decay_steps", decay_steps, zero=True, total=total)
+    start, end = check.number("start", start), check.number("end", end)
+    easing(shape, *[peak, end] * bool(fall), names="peak and end")
     check.remainder(total, zero=True, warmup_steps=rise, decay_steps=fall)
-    easing(shape, *[peak, check.number("end", end)] * bool(fall), names="peak and end")
     return cooldown(warmup(peak, rise, start=start), fall, total, end=end, shape=shape)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib.metadata
 import inspect
+import operator
 from collections.abc import Callable, Generator
 from fractions import Fraction
 from typing import Any, ParamSpec, Protocol, cast
@@ -16,11 +16,10 @@ import numpy as np
 from ._config.exact import recover
 from ._core import arguments as check
 from ._core import lengths
-from ._core.calls import Call, Origin, call_of, map_nested
+from ._core.calls import Call, Origin, call_of, leaves, map_nested
 from ._core.curves import Curve
-from ._core.stack import resolving_section
-from ._core.upward import resolve_in_spacy
-from .errors import ScheduleError, UnsupportedError, brief, describe_error, suggest
+from ._core.lengths import Needs, RunLength, Unfitted, curve_needs
+from .errors import ScheduleError, UnfittedError, UnsupportedError, brief, describe_error, suggest
 from .schedule import Schedule, coerce, unwrap
 
 P = ParamSpec("P")
@@ -148,15 +147,41 @@ def _build(
         raise UnsupportedError(f"{error}. It takes {', '.join(parameters)}.{near}") from None
     freeze = _freeze if ours else _freeze_users
     given = {key: freeze(parameters[key], value) for key, value in bound.arguments.items()}
-    numbers = lengths.in_steps(given, origin.lengths)
+    if (run := lengths.current_run()) is not None:
+        given = map_nested(_fitted, given)
+    own = {key: given.get(key, parameters[key].default) for key in origin.lengths}
+    children = [value.curve for value in leaves(given) if isinstance(value, Call)]
+    wanted = functools.reduce(operator.or_, map(curve_needs, children), lengths.needs_of(own))
+    waits = bool(wanted) and run is None  # then the call only checks the other arguments
+    numbers = lengths.unknown(own) if waits else lengths.in_steps(own, run or RunLength())
     try:
-        return _call(origin, function, ours, numbers)
-    except ScheduleError:
-        defaults = {key: p.default for key, p in parameters.items()}
-        with contextlib.suppress(ScheduleError):
-            if shorter := lengths.squeezed(defaults | given, origin.lengths):
-                return _call(origin, function, ours, numbers | shorter)
-        raise
+        changed = {key: value for key, value in numbers.items() if value != own[key]}
+        call = _call(origin, function, ours, given | changed)
+        if not waits:
+            return call
+        inner = curve_needs(call.curve)
+    except UnfittedError as error:  # the function has asked for a value, as a generator does
+        if run is not None or (ours and not waits):
+            raise
+        inner = error.needs or Needs()
+    wanted = wanted if ours else wanted | inner
+    return Call(origin, _kept(origin, given), Unfitted(wanted, *children))
+
+
+def _fitted(value: Any) -> Any:
+    is_unfitted = isinstance(value, Call) and isinstance(value.curve, Unfitted)
+    return value.copied({}) if is_unfitted else value
+
+
+def _kept(origin: Origin, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that a call remembers: those that differ from their defaults."""
+
+    def is_default(key: str, value: Any) -> bool:
+        default = origin.signature.parameters[key].default
+        plain = value is None or isinstance(value, (int, float, str))
+        return plain and type(value) is type(default) and bool(value == default)
+
+    return {key: value for key, value in arguments.items() if not is_default(key, value)}
 
 
 def _call(
@@ -168,11 +193,6 @@ def _call(
             return Schedule(value).generator() if origin.foreign else Schedule(value)
         return value.copy() if isinstance(value, np.ndarray) else value
 
-    def is_default(key: str, value: Any) -> bool:
-        default = origin.signature.parameters[key].default
-        plain = value is None or isinstance(value, (int, float, str))
-        return plain and type(value) is type(default) and bool(value == default)
-
     bound = inspect.BoundArguments(origin.signature, map_nested(live, arguments))
     try:
         result = function(*bound.args, **bound.kwargs)
@@ -180,11 +200,10 @@ def _call(
         raise
     except Exception as error:
         raise ScheduleError(f"failed with {describe_error(error)}") from error
-    kept = {key: value for key, value in arguments.items() if not is_default(key, value)}
     if isinstance(result, Curve):
-        return Call(origin, kept, result)
-    inner = _from_here(coerce("its result", result))
-    call = Call(origin, kept, inner.curve)
+        return Call(origin, _kept(origin, arguments), result)
+    inner = _fitted(_from_here(coerce("its result", result)))
+    call = Call(origin, _kept(origin, arguments), inner.curve)
     if not ours:  # nesting inside the user's function counts too
         call.depth, call.parts = max(call.depth, inner.depth), max(call.parts, inner.parts)
     return call
@@ -236,10 +255,9 @@ def _twin(factory: Factory[Any]) -> Callable[..., Generator[float, None, None]]:
 
     @functools.wraps(factory)
     def twin(*args: Any, **kwargs: Any) -> Generator[float, None, None]:
-        try:
-            return resolve_in_spacy(factory, args, kwargs)
-        except ScheduleError as error:
-            raise error.located(section=resolving_section() or None) from error.__cause__
+        from .integrations.spacy._length.callers import resolve
+
+        return resolve(factory, args, kwargs)
 
     signature = factory.origin.signature
     parameters = [p.replace(annotation=Any) for p in signature.parameters.values()]

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import itertools
-import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from types import GeneratorType
 from typing import Any, Union, overload
 
 import numpy as np
 
+from ._config.writing import block_of
 from ._core import arguments as check
 from ._core import state as states
-from ._core.calls import Call, Origin, curve_of
+from ._core.calls import Call, Origin, behind, curve_of, needs
 from ._core.curves import Array, Curve, evaluate, not_finite, snap, value_at
 from ._core.lazy import Remembered, probe
-from ._core.running import observe_all
+from ._core.lengths import RunLength, given_run, within
+from ._core.running import observe_all, read_metric
 from ._core.stream import Stream
-from ._core.upward import builtin, thumbnail
-from .errors import ScheduleError, UnsupportedError, brief
+from .errors import ScheduleError, UnfittedError, UnsupportedError, brief
 
 ScheduleLike = Union["Schedule", float, Array, Iterable[float]]
-
-_behind: weakref.WeakKeyDictionary[Any, Schedule] = weakref.WeakKeyDictionary()
 
 
 # `itertools.chain` is a base for its `__next__` alone, which runs no Python code.
@@ -67,8 +66,27 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
     @property
     def length(self) -> float | None:
         """The steps that it naturally takes, or `None` if it is endless."""
+        self._require_fit()
         length = self._curve.length
         return int(length) if length is not None and float(length).is_integer() else length
+
+    def _require_fit(self) -> None:
+        if needs(self):
+            self.at(0)  # which raises
+
+    def fit(self, steps: float | None = None, steps_per_epoch: float | None = None) -> Schedule:
+        """A copy with numbers in place of lengths such as "100%" and "1 epoch".
+
+        Args:
+            steps: The run's length, which percentages refer to.
+            steps_per_epoch: The updates in an epoch.
+
+        >>> from schedgen import warmup_cosine
+        >>> warmup_cosine(1e-3, "1 epoch", "100%").fit(steps=900, steps_per_epoch=90)
+        warmup_cosine(0.001, 90, 900)
+        """
+        with within(given_run("fit", steps, steps_per_epoch) or RunLength()):
+            return copy.copy(self)
 
     @overload
     def at(self, step: float) -> float: ...
@@ -110,12 +128,14 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
             for value in self:  # noqa: UP028 (`yield from` is slower here)
                 yield value
 
-        return stand_for(schedule(), self)
+        behind[native := schedule()] = self
+        return native
 
     def observe(self, metric: float) -> None:
         """Report a metric to the active plateaus. It does nothing where there is none."""
+        self._require_fit()
         if self._curve.trackers:
-            observe_all([self], metric)
+            observe_all([self], read_metric(metric, strict=True))
 
     def send(self, metric: float | None) -> float:
         """`observe`, then `next`."""
@@ -133,6 +153,10 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a saved state. One that does not fit raises and changes nothing."""
+        self._require_fit()
+        self._load(state)
+
+    def _load(self, state: Mapping[str, Any]) -> None:
         try:
             step, progress = states.read(state, self._curve.trackers)
         except ScheduleError as error:
@@ -143,13 +167,15 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 
     def to_config(self) -> dict[str, Any]:
         """The `@schedules` block that gives the same values from step 0."""
-        return self._call.to_config(set())
+        return block_of(self._call)
 
     def __repr__(self) -> str:
         return repr(self._call)
 
     def _repr_png_(self) -> bytes | None:
-        return thumbnail(self)
+        from .analysis._figures import thumbnail
+
+        return thumbnail(self._curve, repr(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (self._call, self.state_dict())
@@ -158,15 +184,17 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return self.__deepcopy__({})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Schedule:
-        return restore(self._call.detached(memo), self.state_dict())
+        return Schedule(self._call.copied(memo)).seek(self.step)
 
     def _fold(self, operator: str, other: Any) -> Schedule:
-        factory = builtin(operator)
+        from . import arithmetic
+
+        factory = getattr(arithmetic, operator)
         pair = (self, other)
         if isinstance(other, Schedule) and self._call.origin.factory is not factory:
             # Both operators commute exactly, so a long sum can always be the one extended.
             pair = (other, self) if other._call.origin.factory is factory else pair
-        result = factory(*pair)
+        result: Schedule = factory(*pair)
         result._call.flatten()
         return result
 
@@ -201,7 +229,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 def restore(call: Call, state: Mapping[str, Any]) -> Schedule:
     """A schedule in a saved state. Stored pickles name this function: it must not move."""
     schedule = Schedule(call)
-    schedule.load_state_dict(state)
+    schedule._load(state)
     return schedule
 
 
@@ -218,18 +246,10 @@ def _times(given: Any) -> Array:
     return times.astype(np.float64)
 
 
-def stand_for(
-    generator: Generator[float, None, None], schedule: Schedule
-) -> Generator[float, None, None]:
-    """Note that `generator` draws from `schedule`, so that `unwrap` leads back."""
-    _behind[generator] = schedule
-    return generator
-
-
 def unwrap(value: object) -> Schedule | None:
     """The `Schedule` that `value` is, or that stands behind it if it is our generator."""
     if isinstance(value, GeneratorType):
-        return _behind.get(value)
+        return behind.get(value)
     return value if isinstance(value, Schedule) else None
 
 
@@ -251,6 +271,8 @@ def coerce(name: str, source: Any) -> Schedule:
     """`as_schedule`, with errors that name the argument."""
     if (schedule := unwrap(source)) is not None:
         return schedule
+    from .shapes import constant, from_values
+
     if isinstance(source, str):
         source = check.from_text(source)
     if hasattr(source, "to_generator"):  # thinc 9's own schedules
@@ -265,11 +287,13 @@ def coerce(name: str, source: Any) -> Schedule:
                 "is not a schedule, a number, a list or an iterator. "
                 "For a function of the step, use from_function.",
             )
-        return builtin("constant")(check.number(name, source))
+        return constant(check.number(name, source))
     try:
         if isinstance(source, Iterator):
             return Schedule(Call(_AS_SCHEDULE, {"source": source}, probe(Remembered(source))))
-        return builtin("from_values")(source)
+        return from_values(source)
+    except UnfittedError:
+        raise
     except ScheduleError as error:
         raise check.refuse(name, source, f"does not work: {error.problem}") from error.__cause__
 
@@ -277,6 +301,15 @@ def coerce(name: str, source: Any) -> Schedule:
 def child(name: str, source: Any) -> Curve:
     """The curve of a combinator's argument, which `register` has already set to its step 0."""
     return curve_of(coerce(name, source))
+
+
+def children(schedules: Sequence[Any]) -> list[Curve]:
+    """The curves of a `*schedules` argument."""
+    if not schedules:
+        raise ScheduleError(
+            "got no schedules. Give at least one; in a config, as sections named [<this>.*.name]."
+        )
+    return [child(f"schedules[{i}]", schedule) for i, schedule in enumerate(schedules)]
 
 
 _AS_SCHEDULE = Origin("as_schedule", None, inspect.signature(as_schedule), as_schedule, as_schedule)

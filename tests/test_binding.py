@@ -78,3 +78,13 @@ def test_binding_loads_no_framework():
     loaded = python("-c", code).stdout.split()
     assert "schedgen.binding" in loaded
     assert not {"torch", "jax", "optax", "keras", "transformers", "lightning", "thinc"} & {*loaded}
+
+
+def test_an_observation_with_a_nan_in_it_is_a_miss_and_the_state_stays_json():
+    rate = sg.plateau(1, mode="min", patience=1, factor=0.5, average=2)
+    binding = sg.bind(SimpleNamespace(a=None), a=rate)
+    with pytest.warns(UserWarning, match="no improvement"):
+        assert binding.observe(math.nan) == {"a": 1}
+    binding.load_state_dict(json.loads(json.dumps(binding.state_dict(), allow_nan=False)))
+    assert binding.observe(1) == {"a": 0.5}
+    assert binding.state_dict()["schedules"]["a"]["plateaus"][0]["best"] is None

@@ -130,3 +130,20 @@ def test_hostile_text_is_refused_and_runs_nothing(text, tmp_path, monkeypatch):
 )
 def test_names_literals_and_arithmetic(text, values):
     assert take(sg.parse(text), 3) == values
+
+
+@pytest.mark.parametrize("around", ["{}", "warmup(-({}) * -1, 0)"])
+def test_a_sum_of_thousands_of_terms(around):
+    terms = " + ".join(f"{n} * linear(1, 0, 2) / 2" for n in range(1500))
+    assert sg.parse(around.format(terms + " - 1" * 5000)).at(1) == 1500 * 1499 / 8 - 5000
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["+", "-", "*", "/", "//", "* -", "- -"]), st.integers(1, 9)),
+        max_size=8,
+    )
+)
+def test_operators_bind_as_in_python(parts):
+    text = "7" + "".join(f" {op} {number}" for op, number in parts) + " - 2 ** -1"
+    assert sg.parse(text).value == pytest.approx(eval(text))

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import configparser
 import re
+import statistics
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..errors import ScheduleError
+from .reading import parse_text
 from .sections import REFERENCE, entry, walk
 from .writing import format_block, format_value
 
 _BOM = "\ufeff"
 _COMMENT = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^"])*?\s([#;].*)')
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 # A section that is left out gets spaCy's default, and spaCy fills in a block of the same name.
 _DEFAULT_BLOCKS = {
@@ -22,7 +26,7 @@ _DEFAULT_BLOCKS = {
 
 
 class _Line(NamedTuple):
-    text: str
+    text: str  # with its line ending
     section: str | None = None  # `None` for a blank line or a comment
     key: str | None = None  # `None` for a header
 
@@ -34,20 +38,19 @@ class _Line(NamedTuple):
 
 def with_values(text: str, values: Mapping[str, Any]) -> str:
     """`text` with each dotted name set to a value or a block. Missing sections are added."""
-    from confection import Config
-
-    bom, newline = _BOM * text.startswith(_BOM), "\r\n" if "\r\n" in text else "\n"
-    text = text.removeprefix(_BOM).replace("\r\n", "\n")
+    bom, text = _BOM * text.startswith(_BOM), text.removeprefix(_BOM)
+    newline = statistics.mode(re.findall(r"\r\n?|\n", text) or ["\n"])
     for given, value in values.items():
-        config = Config().from_str(text, interpolate=False)
+        config = parse_text(text)
         name, value = _existing_parent(config, _follow(config, given), value)
-        text = "\n".join([*_replace(list(_read(text)), name, value), ""])
+        lines = _replace(list(_read(text)), name, value)
+        text = "".join(line if line.endswith(("\r", "\n")) else line + newline for line in lines)
         if not _changed_only(config, text, name):
             raise ScheduleError(
                 f"{given} cannot be changed alone in this config. Give its parent a [section] of "
                 "its own, and do not indent its lines."
             )
-    return bom + text.replace("\n", newline)
+    return bom + text
 
 
 def _follow(config: Mapping[str, Any], name: str) -> str:
@@ -71,7 +74,7 @@ def _existing_parent(config: Mapping[str, Any], name: str, value: Any) -> tuple[
 def _read(text: str) -> Iterator[_Line]:
     """Each line with its place. As in configparser, a line indented under a key continues it."""
     section, key, indent = "", None, 0
-    for line in text.removesuffix("\n").split("\n"):
+    for line in _LINE.findall(text):
         bare = line.strip()
         if not bare or bare[0] in "#;":
             yield _Line(line)
@@ -106,12 +109,10 @@ def _indent(line: str) -> str:
 
 def _comment(line: str) -> list[str]:
     """What is kept of a line that goes: the comment at its end."""
-    return [found[1]] if (found := _COMMENT.fullmatch(line)) else []
+    return [found[1]] if (found := _COMMENT.fullmatch(line.rstrip("\r\n"))) else []
 
 
 def _changed_only(before: Mapping[str, Any], text: str, name: str) -> bool:
-    from confection import Config
-
     def others(config: Mapping[str, Any]) -> dict[str, Any]:
         return {
             f"{section}.{key}": value
@@ -121,7 +122,7 @@ def _changed_only(before: Mapping[str, Any], text: str, name: str) -> bool:
         }
 
     try:
-        after = Config().from_str(text, interpolate=False)
+        after = parse_text(text)
     except Exception:
         return False
     return entry(after, name, ...) is not ... and others(after) == others(before)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import itertools
 import os
 import re
@@ -29,6 +30,18 @@ def read_config(path: PathLike, *, verbatim: bool = False) -> str:
     if len(text) > MAX_CHARACTERS:
         raise ScheduleError(_TOO_LARGE, file=path)
     return text
+
+
+def plain_text(verbatim: str) -> str:
+    """Verbatim text, as `read_config` would otherwise have given it."""
+    return io.StringIO(verbatim.removeprefix("\ufeff"), newline=None).read()
+
+
+def parse_text(text: str, overrides: Mapping[str, Any] | None = None) -> Any:
+    """The `Config` in text that has been loaded before, not interpolated."""
+    from confection import Config
+
+    return Config().from_str(plain_text(text), overrides=dict(overrides or {}), interpolate=False)
 
 
 def check_size(text: str) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from ..errors import ScheduleError, brief, suggest
 
+RATE_KEYS = ("learn_rate", "learning_rate", "lr")
+RATE_SECTION = "training.optimizer.learn_rate"
 REFERENCE = re.compile(r"\$\{([\w.:]+)\}")
 
 

@@ -6,7 +6,63 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from .._core.calls import Call
+from ..errors import UnsupportedError, brief
+from .exact import protect
 from .sections import REFERENCE
+
+
+def block_of(call: Call, plateaus: set[int] | None = None) -> dict[str, Any]:
+    """The block that makes a call again. `plateaus` collects those already written."""
+    call.refuse_iterators("to_config")
+    plateaus = set() if plateaus is None else plateaus
+    if call.origin.name is None:
+        raise UnsupportedError(
+            f"{call.origin.title} is not in the registry. "
+            "Declare the schedule with schedgen.register.",
+            function="to_config",
+        )
+    inherited = {tracker for child in call.children() for tracker in child.curve.trackers}
+    own = {id(tracker) for tracker in call.curve.trackers if tracker not in inherited}
+    if own & plateaus:
+        raise UnsupportedError(
+            "one plateau is used twice, and a config would build two. "
+            "Put a single plateau around the whole schedule.",
+            function="to_config",
+        )
+    plateaus |= own
+
+    def written(key: str, value: Any) -> Any:
+        if isinstance(value, Call):
+            return block_of(value, plateaus)
+        if key != "*":
+            return _plain(call, key, value)
+        # A child of `*schedules` must be a section, so a number or a list needs a block.
+        name, key = ("from_values", "values") if isinstance(value, list) else ("constant", "value")
+        return {"@schedules": f"schedgen.{name}.v1", key: _plain(call, key, value)}
+
+    block: dict[str, Any] = {"@schedules": call.origin.name}
+    for key, value in call.arguments.items():
+        parameter = call.origin.signature.parameters[key]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            digits = len(str(len(value)))
+            block["*"] = {f"{i:0{digits}}": written("*", item) for i, item in enumerate(value, 1)}
+        else:
+            named = value if parameter.kind is parameter.VAR_KEYWORD else {key: value}
+            block |= {name: written(name, item) for name, item in named.items()}
+    return block
+
+
+def _plain(call: Call, key: str, value: Any) -> Any:
+    try:
+        value = json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise UnsupportedError(
+            f"{call.origin.title} was given {key}={brief(value)}, which is not "
+            "JSON. Register it under @misc and write that block by hand.",
+            function="to_config",
+        ) from None
+    return value if call.origin.foreign else protect(value)
 
 
 def format_block(section: str, block: Mapping[str, Any]) -> str:

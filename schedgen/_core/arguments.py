@@ -10,11 +10,11 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ..errors import ScheduleError, brief, suggest
+from ..errors import ScheduleError, UnfittedError, brief, suggest
 from .curves import snap
 
 MAX_STEP = 2**53
@@ -23,12 +23,20 @@ MAX_VALUES = 10**8
 Steps = float | str
 """A number of steps, a percentage such as "10%", or epochs such as "3 epochs"."""
 
+UNKNOWN: Any = float("nan")
+"""Stands for a length that needs the run, while the other arguments are checked. It passes."""
+
 T = TypeVar("T")
 
 _COMMENT = re.compile(r"[#;].*")
 _SWALLOWED = re.compile(r"\n[ \t]*(@?\w+[ \t]*[=:]|\[[A-Za-z_][\w.*]*\])")
 _BARE_LENGTH = re.compile(r"(?<=[\[,\s])[\d.]+ ?(%|epochs?)")
 _COMMA = re.compile(r"[-+]?\d[\d.]*(,\s*\d[\d.]*)+([eE][-+]?\d+)?%?")
+_TIME = (
+    r"(\d+\.?\d*|\.\d+)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)\s*"
+)
+_CLOCK = re.compile(r"(?:(\d+)[-:])?(\d+):([0-5]\d):([0-5]\d)")  # as SLURM and Lightning write it
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 
@@ -130,8 +138,8 @@ def time(name: str, value: Any) -> float:
 
 def whole(name: str, value: Any, least: int = 0) -> int:
     """A position or a count."""
-    if type(value) is int and least <= value <= MAX_STEP:
-        return value
+    if (type(value) is int and least <= value <= MAX_STEP) or value is UNKNOWN:
+        return cast(int, value)
     result = time(name, value)
     if not result.is_integer() or result < least:
         raise refuse(name, value, f"must be a whole number, {least} or more.")
@@ -140,6 +148,8 @@ def whole(name: str, value: Any, least: int = 0) -> int:
 
 def length(name: str, value: Any, *, zero: bool = False, total: float | None = None) -> float:
     """A number of steps. With `total`, a percentage of it is allowed."""
+    if value is UNKNOWN:
+        return cast(float, value)
     if total and isinstance(value, str) and value.endswith("%") and not _COMMA.fullmatch(value):
         result = _percentage(name, value, total)
     else:
@@ -170,16 +180,32 @@ def nearest_step(steps: Fraction) -> int:
 
 
 def remainder(total: float, *, zero: bool = False, **phases: float) -> float:
-    """The steps that `phases` leave of `total_steps`: one or more or, with `zero`, any."""
+    """The steps that `phases` leave of `total_steps`: none, or one or more. With `zero`, any."""
     left = total - sum(phases.values())
-    if left < (-1e-9 if zero else 1):
+    if math.isnan(left):
+        raise UnfittedError("the rest cannot be checked without the run.")
+    if left < -1e-9 or (0 < left < 1 and not zero):
         used = " + ".join(f"{name}={steps:.15g}" for name, steps in phases.items())
-        problem = "does not fit in" if zero else "leaves no step to decay in"
+        problem = "does not fit in" if left < 0 else "leaves no step to decay in"
         raise ScheduleError(
             f"{used} {problem} total_steps={total:.15g}, which counts from step 0. "
             f"Raise total_steps or lower {' or '.join(phases)}."
         )
     return max(left, 0.0)
+
+
+def duration(name: str, value: Any) -> float:
+    """Seconds, from a number, a `timedelta`, or text such as "90s", "1h 30 min" or "1:30:00"."""
+    if not isinstance(value, str):
+        return positive(name, value.total_seconds() if hasattr(value, "total_seconds") else value)
+    text, parts = value.strip().lower()[:100], []
+    if clock := _CLOCK.fullmatch(text):
+        parts = list(zip(clock.groups("0"), _SECONDS, strict=True))
+    elif re.fullmatch(f"(?:{_TIME})+", text):
+        parts = re.findall(_TIME, text)
+    if not (seconds := sum(float(amount) * _SECONDS[unit[0]] for amount, unit in parts)):
+        raise refuse(name, value, 'is not a time such as "90s", "30m", "2h" or "1:30:00".')
+    return seconds
 
 
 def flag(name: str, value: Any) -> bool:

@@ -1,23 +1,25 @@
-"""The call that built a curve, from which come its repr, config, pickle and copy."""
+"""The call that built a curve, from which come its repr, its pickle and its copies."""
 
 from __future__ import annotations
 
+import copy
 import inspect
-import json
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar, cast
 
-from .._config.exact import protect
 from ..errors import ScheduleError, UnsupportedError, brief
 from .curves import Curve
-from .upward import builtin
+from .lengths import Needs, RunLength, Unfitted, current_run, curve_needs, within
 
-if TYPE_CHECKING:
-    from ..schedule import Schedule
+S = TypeVar("S")
 
 MAX_DEPTH = 100
 MAX_PARTS = 10**6
+
+behind: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+"""For each native generator that we have handed out, the schedule that it draws from."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class Origin:
 class Call:
     """An origin, its arguments (child schedules as `Call`s) and the curve that they gave."""
 
+    section: str | None = None  # of the config that it was built from
+
     def __init__(self, origin: Origin, arguments: dict[str, Any], curve: Curve) -> None:
         self.origin, self.arguments, self.curve = origin, arguments, curve
         children = self.children()
@@ -50,12 +54,7 @@ class Call:
             raise ScheduleError("the tree is past the limit of 10**6 parts. Use cycle to repeat.")
 
     def children(self) -> list[Call]:
-        return [value for value in self._values() if isinstance(value, Call)]
-
-    def _values(self) -> Iterator[Any]:
-        found: list[Any] = []
-        map_nested(found.append, self.arguments)
-        return iter(found)
+        return [value for value in leaves(self.arguments) if isinstance(value, Call)]
 
     def flatten(self) -> None:
         """Turn `add(add(a, b), c)`, just built, into `add(a, b, c)`."""
@@ -90,87 +89,42 @@ class Call:
         return f"{self.origin.title}({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._refuse_iterators("pickle")
+        self.refuse_iterators("pickle")
         return rebuild, (self.origin.pickled, *self._split())
 
-    def detached(self, copies: dict[int, Any]) -> Call:
-        """The same tree with plateaus of its own. One that was used twice still is."""
-        if not self.curve.trackers:
+    def copied(self, copies: dict[int, Any]) -> Call:
+        """The same tree with plateaus of its own, and fitted to the current run if there is one.
+
+        A plateau that was used twice still is.
+        """
+        unfitted = isinstance(self.curve, Unfitted)
+        if not self.curve.trackers and not (unfitted and current_run()):
             return self
 
         def copied(value: Any) -> Any:
-            return value.detached(copies) if isinstance(value, Call) else value
+            return value.copied(copies) if isinstance(value, Call) else value
 
         if id(self) not in copies:
-            copies[id(self)] = rebuild(self.origin.factory, *map_nested(copied, self._split()))
-        copy: Call = copies[id(self)]
-        return copy
+            args, kwargs = map_nested(copied, self._split())
+            try:
+                twin = copies[id(self)] = rebuild(self.origin.factory, args, kwargs)
+            except ScheduleError as error:
+                raise error.located(section=self.section) from error.__cause__
+            twin.section = self.section
+            for new, old in (
+                () if unfitted else zip(twin.curve.trackers, self.curve.trackers, strict=True)
+            ):
+                new.restore(copy.deepcopy(old.progress))
+        return cast(Call, copies[id(self)])
 
-    def to_config(self, plateaus: set[int]) -> dict[str, Any]:
-        """The config block. `plateaus` collects those already written."""
-        self._refuse_iterators("to_config")
-        if self.origin.name is None:
-            raise UnsupportedError(
-                f"{self.origin.title} is not in the registry. "
-                "Declare the schedule with schedgen.register.",
-                function="to_config",
-            )
-        inherited = {tracker for child in self.children() for tracker in child.curve.trackers}
-        own = {id(tracker) for tracker in self.curve.trackers if tracker not in inherited}
-        if own & plateaus:
-            raise UnsupportedError(
-                "one plateau is used twice, and a config would build two. "
-                "Put a single plateau around the whole schedule.",
-                function="to_config",
-            )
-        plateaus |= own
-        block: dict[str, Any] = {"@schedules": self.origin.name}
-        kinds = {name: p.kind for name, p in self.origin.signature.parameters.items()}
-        named: dict[str, Any] = {}
-        for key, value in self.arguments.items():
-            if kinds[key] is inspect.Parameter.VAR_KEYWORD:
-                named |= value
-            else:
-                named["*" if kinds[key] is inspect.Parameter.VAR_POSITIONAL else key] = value
-        for key, value in named.items():
-            if key == "*":
-                digits = len(str(len(value)))
-                block["*"] = {
-                    f"{index:0{digits}}": _as_call(item).to_config(plateaus)
-                    for index, item in enumerate(value, 1)
-                }
-            elif isinstance(value, Call):
-                block[key] = value.to_config(plateaus)
-            else:
-                block[key] = self._plain(key, value)
-        return block
-
-    def _plain(self, key: str, value: Any) -> Any:
-        try:
-            value = json.loads(json.dumps(value, allow_nan=False))
-        except (TypeError, ValueError):
-            raise UnsupportedError(
-                f"{self.origin.title} was given {key}={brief(value)}, which is not "
-                "JSON. Register it under @misc and write that block by hand.",
-                function="to_config",
-            ) from None
-        return value if self.origin.foreign else protect(value)
-
-    def _refuse_iterators(self, action: str) -> None:
-        for value in self._values():
+    def refuse_iterators(self, action: str) -> None:
+        for value in leaves(self.arguments):
             if isinstance(value, Iterator):
                 raise UnsupportedError(
                     f"the raw iterator {brief(value)} cannot be built again. Make it "
                     "with schedgen.get or schedgen.register, or save state_dict() instead.",
                     function=action,
                 )
-
-
-def _as_call(value: Any) -> Call:
-    """Children of `*schedules` must be sections, so a number or list needs a block."""
-    if isinstance(value, Call):
-        return value
-    return rebuild(builtin("from_values" if isinstance(value, list) else "constant"), [value], {})
 
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
@@ -183,13 +137,33 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def call_of(schedule: Schedule) -> Call:
-    """How a schedule was built. With `curve_of`, the only way in from outside `Schedule`."""
-    return schedule._call
+def leaves(nested: Any) -> list[Any]:
+    """All that `map_nested` would apply its function to."""
+    found: list[Any] = []
+    map_nested(found.append, nested)
+    return found
 
 
-def curve_of(schedule: Schedule) -> Curve:
-    return schedule._call.curve
+def call_of(schedule: Any) -> Call:
+    """How a `Schedule` was built. With `curve_of`, the only way in from outside it."""
+    return cast(Call, schedule._call)
+
+
+def curve_of(schedule: Any) -> Curve:
+    return schedule._curve  # type: ignore[no-any-return]
+
+
+def needs(schedule: Any) -> Needs:
+    """What a `Schedule` has to know of its run before it has values."""
+    return curve_needs(schedule._curve)
+
+
+def fitted(schedule: S, run: RunLength | None) -> S:
+    """A `Schedule` in numbers: the same one if it needs nothing of `run`, or else a copy."""
+    if run is None or not needs(schedule):
+        return schedule
+    with within(run):
+        return copy.copy(schedule)
 
 
 def rebuild(factory: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Call:

@@ -1,19 +1,27 @@
-"""Lengths in terms of the run, such as "25%" and "3 epochs". They become numbers once."""
+"""Lengths in terms of the run, such as "25%" and "3 epochs".
+
+A schedule keeps them as they were written until it is fitted, which builds it again `within` a
+run. Until then its curve is `Unfitted`, and knows only what it `Needs` of a run.
+"""
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
-from ..errors import ScheduleError
+from ..errors import ScheduleError, UnfittedError
 from . import arguments as check
+from .curves import Array, Curve
 
 _LENGTH = re.compile(r"(\S+?)\s*(%|epochs?)", re.IGNORECASE)
+_ROUND_EPOCHS = (1000, 100, 10, 1, 10**4, 10**5)  # in steps, the likeliest first
 
 
 class RunLength:
@@ -21,13 +29,14 @@ class RunLength:
 
     def __init__(self, steps: float | None = None, steps_per_epoch: float | None = None) -> None:
         self.steps, self.steps_per_epoch = steps, steps_per_epoch
+        self.assumed = False  # whether `steps_per_epoch` is made up
 
     def total(self) -> float:
         """The steps that "100%" stands for."""
         if self.steps is None:
             raise ScheduleError(
                 "is a percentage of the run, but there is no total to take it of. Give a number "
-                "of steps, or pass steps= to parse or from_config."
+                "of steps, or pass steps= to fit, parse or from_config."
             )
         return self.steps
 
@@ -36,9 +45,13 @@ class RunLength:
         if self.steps_per_epoch is None:
             raise ScheduleError(
                 "counts epochs, but their length is not known. Give a number of steps, or pass "
-                "steps_per_epoch= to parse or from_config."
+                "steps_per_epoch= to fit, parse or from_config."
             )
         return count * self.steps_per_epoch
+
+    def at(self, section: str) -> RunLength:
+        """The run as the schedule in a config's `section` sees it."""
+        return self
 
 
 _current: ContextVar[RunLength | None] = ContextVar("run", default=None)
@@ -62,88 +75,243 @@ def current_run() -> RunLength | None:
 
 @contextlib.contextmanager
 def within(run: RunLength | None) -> Iterator[None]:
-    """Make `run` the one that schedules built in this block refer to. `None` changes nothing."""
-    token = _current.set(run or _current.get())
+    """Fit the schedules that are built in this block to `run`. With `None`, to none."""
+    token = _current.set(run)
     try:
         yield
     finally:
         _current.reset(token)
 
 
-def _exact(name: str, value: Any, total: Callable[[], float]) -> Fraction | None:
-    """The steps that a text stands for, before rounding. `None` for any other value."""
+class Length(NamedTuple):
+    """So many steps, plus so many epochs, plus so many whole runs."""
+
+    steps: Fraction = Fraction()
+    epochs: Fraction = Fraction()
+    runs: Fraction = Fraction()
+
+    def minus(self, *others: Length) -> Length:
+        return Length(*(own - sum(rest) for own, *rest in zip(self, *others, strict=True)))
+
+    def exact(self, run: RunLength) -> Fraction:
+        """Its steps in `run`, before rounding. The run is asked only for what is needed."""
+        epochs = self.epochs and min(run.epochs(float(self.epochs)), 2 * check.MAX_STEP)
+        return self.steps + Fraction(epochs) + (self.runs and self.runs * Fraction(run.total()))
+
+
+def _read(name: str, value: Any) -> Length | None:
+    """The length that a text such as "10%" or "3 epochs" gives. `None` for any other value."""
     if not isinstance(value, str) or not (found := _LENGTH.fullmatch(value)):
         return None
     if "," in value:
         check.number(name, found[1])  # it has the message about commas
     try:
-        amount = check.non_negative(name, found[1])
+        amount = Fraction(repr(check.non_negative(name, found[1])))
     except ScheduleError:
         raise check.refuse(name, value, 'is not a length such as "10%" or "3 epochs".') from None
-    if found[2] == "%" and amount > 100:
+    if found[2] != "%":
+        return Length(epochs=amount)
+    if amount > 100:
         raise check.refuse(name, value, 'is not a percentage from "0%" to "100%".')
+    return Length(runs=amount / 100)
+
+
+def _any_length(name: str, value: Any) -> Length | None:
+    """`_read`, but also for a number."""
+    is_number = type(value) in (int, float) and 0 <= value <= check.MAX_STEP
+    return Length(Fraction(value)) if is_number else _read(name, value)
+
+
+def _is_share(name: str, value: Any, lengths: Collection[str]) -> bool:
+    """Whether it is a percentage of the function's own `total_steps`, and so not of the run."""
+    is_phase = "total_steps" in lengths and name != "total_steps"
+    return is_phase and isinstance(value, str) and value.endswith("%")
+
+
+def _phases(lengths: Mapping[str, Any]) -> tuple[Length, dict[str, Length]] | None:
+    """A function's `total_steps`, and the phases that must fit in it, if all are lengths."""
+    found = {name: _any_length(name, value) for name, value in lengths.items()}
+    known = {name: length for name, length in found.items() if length is not None}
+    if "total_steps" not in known or len(known) < len(found):
+        return None
+    total = known.pop("total_steps")
+    for name in (name for name in known if _is_share(name, lengths[name], lengths)):
+        known[name] = Length(*(known[name].runs * part for part in total))
+    return total, known
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a schedule's lengths ask of a run. It is false if they ask nothing."""
+
+    example: str = ""  # one of the lengths, for messages
+    total: bool = False
+    epochs: bool = False
+    gaps: frozenset[Length] = frozenset()  # between lengths that have an order. None may be < 0
+
+    def __bool__(self) -> bool:
+        return bool(self.example)
+
+    def __or__(self, other: Needs) -> Needs:
+        total, epochs = self.total or other.total, self.epochs or other.epochs
+        return Needs(self.example or other.example, total, epochs, self.gaps | other.gaps)
+
+    def possible_epochs(self, run_with: Callable[[int], RunLength]) -> list[int]:
+        """Lengths of an epoch that keep the lengths in order: the round ones, or the shortest.
+
+        `run_with` gives the run that has such epochs. The list is empty if there is no length.
+        """
+
+        def closed(epoch: int) -> list[Length]:
+            return [gap for gap in self.gaps if any(gap) and gap.exact(run_with(epoch)) <= 0]
+
+        def is_long_enough(epoch: int) -> bool:
+            runs = run_with(epoch), run_with(2 * epoch)
+            return all(gap.exact(runs[1]) <= gap.exact(runs[0]) for gap in closed(epoch))
+
+        try:
+            if found := [epoch for epoch in _ROUND_EPOCHS if not closed(epoch)]:
+                return found
+        except ScheduleError:  # the run lacks more than that, and fitting will say what
+            return []
+        shortest = 1 + bisect.bisect_left(range(1, 2**31), True, key=is_long_enough)
+        return [] if closed(shortest) else [shortest]
+
+
+def needs_of(lengths: Mapping[str, Any]) -> Needs:
+    """What a function's lengths ask of a run. Those that no run could put in order are an error."""
+    needs = Needs()
+    for name, given in lengths.items():
+        for value in given if isinstance(given, list) else [given]:
+            if value is check.UNKNOWN or (
+                _read(name, value) is not None and not _is_share(name, value, lengths)
+            ):
+                is_percentage = str(value).endswith("%")
+                needs |= Needs(f"{name}={value!r}", is_percentage, not is_percentage)
+    return needs and needs | Needs(gaps=frozenset(_gaps(lengths)))
+
+
+def _gaps(lengths: Mapping[str, Any]) -> Iterator[Length]:
+    if found := _phases(lengths):
+        gap = found[0].minus(*found[1].values())
+        if min(gap) < 0 >= max(gap):
+            used = " + ".join(f"{name}={lengths[name]!r}" for name in found[1])
+            raise ScheduleError(
+                f"{used} does not fit in total_steps={lengths['total_steps']!r}, which counts "
+                f"from step 0. Raise total_steps or lower {' or '.join(found[1])}."
+            )
+        yield gap
+    if isinstance(marks := lengths.get("milestones"), list):
+        last: dict[bool | None, Length] = {}  # the latest of all, and the latest of each unit
+        for value in marks:
+            if (mark := _any_length("milestones", value)) is None:
+                continue
+            unit = str(value).endswith("%") if isinstance(value, str) else None
+            for gap in (mark.minus(before) for before in last.values()):
+                if min(gap) < 0 >= max(gap):
+                    problem = f"must rise, but {value!r} comes too late. They count from step 0."
+                    raise check.refuse("milestones", marks, problem)
+                yield gap
+            last[unit] = mark
+
+
+class Unfitted(Curve):
+    """Stands in for the curve of a schedule that has yet to be fitted. It has no values."""
+
+    length = check.UNKNOWN
+
+    def __init__(self, needs: Needs, *children: Curve) -> None:
+        super().__init__(*children)
+        self.needs, self.lazy = needs, True
+
+    def __call__(self, t: Array, left: bool = False) -> NoReturn:
+        wanted = ["steps=..."] * self.needs.total + ["steps_per_epoch=..."] * self.needs.epochs
+        error = UnfittedError(
+            f"{self.needs.example} refers to the run, whose length is not known here. Use the "
+            f"copy that .fit({', '.join(wanted)}) returns."
+        )
+        error.needs = self.needs
+        raise error
+
+
+def curve_needs(curve: Curve) -> Needs:
+    return curve.needs if isinstance(curve, Unfitted) else Needs()
+
+
+def unknown(lengths: Mapping[str, Any]) -> dict[str, Any]:
+    """`lengths`, with `UNKNOWN` for each that needs the run. Zero is zero in any run."""
+    open_ended = bool(needs_of({"total_steps": lengths.get("total_steps")}))
+
+    def marked(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [marked(name, item) for item in value]
+        if (length := _read(name, value)) is None:
+            return value
+        if _is_share(name, value, lengths) and not open_ended:
+            return value
+        return check.UNKNOWN if any(length) else 0
+
+    return {name: marked(name, value) for name, value in lengths.items()}
+
+
+def in_steps(lengths: Mapping[str, Any], run: RunLength) -> dict[str, Any]:
+    """`lengths`, with numbers for those that refer to the run."""
+    result = dict(lengths)
+    for name, value in sorted(lengths.items()):
+        if isinstance(value, list):
+            result[name] = _list_in_steps(name, value, run)
+        elif (
+            not _is_share(name, value, lengths) and (steps := _exact(name, value, run)) is not None
+        ):
+            result[name] = check.nearest_step(steps)
+    return result | _rounded_down(lengths, result, run)
+
+
+def _exact(name: str, value: Any, run: RunLength) -> Fraction | None:
+    if (length := _read(name, value)) is None:
+        return None
     try:
-        if found[2] == "%":
-            return Fraction(repr(amount)) * Fraction(total()) / 100
-        return Fraction(min((_current.get() or RunLength()).epochs(amount), 2 * check.MAX_STEP))
+        return length.exact(run)
     except ScheduleError as error:
         raise check.refuse(name, value, error.problem) from error.__cause__
 
 
-def in_steps(arguments: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    """`arguments`, with numbers for those of the lengths `names` that refer to the run.
-
-    A percentage of the function's own `total_steps` does not, and stays as it is.
-    """
-    total = (_current.get() or RunLength()).total
-    result = dict(arguments)
-    for name in sorted(set(names) & set(arguments)):
-        value = arguments[name]
-        own = "total_steps" in names and name != "total_steps"
-        if isinstance(value, list):
-            result[name] = _list_in_steps(name, value, total)
-        elif own and str(value).endswith("%"):
-            continue
-        elif (steps := _exact(name, value, total)) is not None:
-            result[name] = check.nearest_step(steps)
-    return result
-
-
-def steps_of(name: str, value: Any) -> int:
-    """One length that is not a built-in's argument, as a whole number of steps."""
-    given = check.from_text(value) if isinstance(value, str) else value
-    return check.whole(name, in_steps({name: given}, [name])[name])
-
-
-def _list_in_steps(name: str, values: list[Any], total: Callable[[], float]) -> list[Any]:
+def _list_in_steps(name: str, values: list[Any], run: RunLength) -> list[Any]:
     result: list[Any] = []
     last = None
     for index, value in enumerate(values):
-        steps = _exact(f"{name}[{index}]", value, total)
-        if steps is not None:
+        if (steps := _exact(f"{name}[{index}]", value, run)) is not None:
             value = check.nearest_step(steps)
-            if name == "milestones" and last is not None and steps > last:
-                value = max(value, result[-1] + 1)  # in a tiny run, rounding must not join two
+        # In a tiny run, rounding must not join two. Nor must an assumption put them out of order.
+        follows = steps is not None and last is not None and steps > last
+        if name == "milestones" and index and (follows or run.assumed):
+            with contextlib.suppress(TypeError):  # the function says what is wrong with it
+                value = max(value, result[-1] + 1)
         result.append(value)
         last = steps
     return result
 
 
-def squeezed(arguments: Mapping[str, Any], names: Collection[str]) -> dict[str, Any] | None:
-    """Shorter phases, if they fit in `total_steps` as written and only rounding made them not."""
-    if "total_steps" not in names:
-        return None
-    given = arguments["total_steps"]
-    whole = _exact("total_steps", given, (_current.get() or RunLength()).total)
-    total = check.length("total_steps", given) if whole is None else check.nearest_step(whole)
-    exact = {
-        name: _exact(name, arguments[name], lambda: float(whole or total))
-        for name in names
-        if name != "total_steps"
+def _rounded_down(
+    lengths: Mapping[str, Any], rounded: Mapping[str, Any], run: RunLength
+) -> dict[str, int]:
+    """Shorter phases, where they fit in `total_steps` as written but not once rounded."""
+    if not (found := _phases(lengths)) or not (total := rounded["total_steps"]):
+        return {}
+    phases = {name: length.exact(run) for name, length in found[1].items()}
+    spare = found[0].exact(run) - sum(phases.values())
+    used = sum(check.length(name, rounded[name], zero=True, total=total) for name in phases)
+    decay = 1 if list(phases) == ["warmup_steps"] else 0  # the step that a decay keeps
+    if total - used >= decay or spare < 0 or (spare == 0 and len(phases) == 1):
+        return {}
+    return {
+        name: max(min(math.floor(steps), math.ceil(total) - 1), 0)
+        for name, steps in phases.items()
+        if steps and isinstance(lengths[name], str)
     }
-    phases = {name: steps for name, steps in exact.items() if steps}
-    fixed = sum(check.length(n, arguments[n], zero=True) for n in exact if exact[n] is None)
-    spare = (whole or total) - fixed - sum(phases.values())
-    if not phases or spare < 0 or (spare == 0 and len(exact) == 1):
-        return None
-    return {name: max(min(math.floor(s), math.ceil(total) - 1), 0) for name, s in phases.items()}
+
+
+def steps_of(name: str, value: Any, run: RunLength) -> int:
+    """One length that is not a built-in's argument, as a whole number of steps."""
+    given = check.from_text(value) if isinstance(value, str) else value
+    return check.whole(name, in_steps({name: given}, run)[name])

@@ -2,37 +2,47 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import numbers
+import warnings
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import ScheduleError, brief
 from . import arguments as check
 from . import state as states
 from .calls import curve_of
+from .trackers import Tracker
 
-if TYPE_CHECKING:
-    from ..schedule import Schedule
+Schedule = Any
+"""A `schedgen.Schedule`, which stands above this module."""
 
 VERSION = 1
 """Of `ScheduleSet.state_dict`."""
 
 
-def read_metric(metric: Any) -> float:
-    """A finite float, from a number or from an array or tensor that holds one."""
+def read_metric(metric: Any, *, strict: bool = False) -> float:
+    """A float, from a number or from an array or tensor that holds one.
+
+    One that is not finite is an error if `strict`. A run under way survives it, as NaN.
+    """
     if type(metric) is float and math.isfinite(metric):
         return metric
     if hasattr(metric, "shape") and math.prod(metric.shape) == 1:
         metric = metric.item()
+    if not strict and isinstance(metric, numbers.Real) and not math.isfinite(metric):
+        return math.nan
     return check.number("observe: metric", metric)
 
 
-def observe_all(schedules: Iterable[Schedule], metric: Any) -> None:
+def observe_all(schedules: Iterable[Schedule], metric: float) -> None:
     """Report a metric once to each plateau that is active in any of `schedules`."""
-    value = read_metric(metric)
+    if math.isnan(metric):
+        warnings.warn("the metric is not finite. It counts as no improvement.", stacklevel=4)
     trackers = [t for s in schedules for t in curve_of(s).listening(float(s.step))]
     for tracker in dict.fromkeys(trackers):
-        tracker.observe(value)
+        tracker.observe(metric)
 
 
 class ScheduleSet:
@@ -52,7 +62,7 @@ class ScheduleSet:
 
     def step(self, name: str) -> int:
         """The step whose value the next update uses."""
-        return self.schedules[name].step - (name in self.ahead)
+        return int(self.schedules[name].step) - (name in self.ahead)
 
     def values(self) -> dict[str, float]:
         """The values for the next update."""
@@ -69,6 +79,11 @@ class ScheduleSet:
         for schedule in self.schedules.values():
             schedule.seek(step)
         return self._draw(self.schedules)
+
+    def listening(self) -> list[Tracker]:
+        """The plateaus that a metric would reach now."""
+        found = [curve_of(s).listening(float(self.step(name))) for name, s in self.reactive.items()]
+        return list(dict.fromkeys(itertools.chain(*found)))
 
     def observe(self, metric: Any) -> dict[str, float]:
         """Report a metric, so that a reduction affects the very next update."""

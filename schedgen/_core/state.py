@@ -61,8 +61,12 @@ def _progress(saved: Any, tracker: Tracker) -> Progress:
         )
     return Progress(
         check.whole("cuts", cuts),
-        None if best is None else check.number("best", best),
+        _optional("best", best),
         check.whole("misses", misses),
         check.whole("cooling", cooling),
-        check.each("pending", pending, check.number, empty=True),
+        check.each("pending", pending, _optional, empty=True),
     )
+
+
+def _optional(name: str, value: Any) -> float | None:
+    return None if value is None else check.number(name, value)

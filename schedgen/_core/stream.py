@@ -29,7 +29,7 @@ class Stream:
         self.size = _FIRST_BLOCK
         self.lock = threading.RLock()
         for tracker in curve.trackers:
-            tracker.watchers.add(self)
+            tracker.readers.add(self)
 
     @property
     def step(self) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 
-class Watcher(Protocol):
+class Reader(Protocol):
     def forget(self) -> None: ...
 
 
@@ -20,12 +20,12 @@ class Progress:
     best: float | None = None
     misses: int = 0
     cooling: int = 0
-    pending: list[float] = field(default_factory=list)
+    pending: list[float | None] = field(default_factory=list)  # `None` for one that is not finite
 
 
 @dataclass(eq=False)
 class Tracker:
-    """Counts the observations that fail to improve, and tells its watchers of each reduction."""
+    """Counts the observations that fail to improve, and tells its readers of each reduction."""
 
     mode: str
     patience: int
@@ -34,14 +34,15 @@ class Tracker:
     cooldown: int
     average: int
     progress: Progress = field(default_factory=Progress)
-    watchers: weakref.WeakSet[Watcher] = field(default_factory=weakref.WeakSet)
+    readers: weakref.WeakSet[Reader] = field(default_factory=weakref.WeakSet)
 
     def observe(self, metric: float) -> None:
+        """An observation with a NaN in it is a miss."""
         seen = self.progress
-        seen.pending.append(metric)
+        seen.pending.append(None if math.isnan(metric) else metric)
         if len(seen.pending) < self.average:
             return
-        mean = math.fsum(item / len(seen.pending) for item in seen.pending)
+        mean = math.fsum(math.nan if v is None else v / len(seen.pending) for v in seen.pending)
         seen.pending = []
         improved = self._beats(mean, seen.best)
         if improved:
@@ -55,11 +56,11 @@ class Tracker:
 
     def restore(self, progress: Progress) -> None:
         self.progress = progress
-        for watcher in self.watchers:
+        for watcher in self.readers:
             watcher.forget()
 
     def _beats(self, metric: float, best: float | None) -> bool:
         if best is None:
-            return True
+            return not math.isnan(metric)
         margin = self.atol + self.rtol * abs(best)
         return metric < best - margin if self.mode == "min" else metric > best + margin

@@ -13,12 +13,11 @@ from .._core import arguments
 from ..errors import ScheduleError
 from ..integrations.spacy._config.defaults import load_filled
 from ..schedule import Schedule
+from ._model.parts import Part
 from ._model.runs import Run, read_run
-from ._rules import plateaus as plateau_rules
 from ._rules import spacy as spacy_rules
 from ._rules.advice import Adviser
-from ._rules.review import review
-from ._rules.values import judge
+from ._rules.review import review, review_part
 from .findings import RULES, Finding, Problem
 
 TRAINERS = ("spacy", "schedgen")
@@ -65,7 +64,7 @@ def check(
         run = run.lasting(arguments.whole("check: steps", steps, least=1))
     problems: Iterable[tuple[str, Problem]]
     if isinstance(config, Schedule):
-        problems = [("", p) for p in (*plateau_rules.hidden(config), *judge(config, "rate", run))]
+        problems = review_part({}, Part("", "rate", config), run, trainer)
     else:
         problems = _advised(loaded, run, trainer, file, ignored)
     return [

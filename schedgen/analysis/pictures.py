@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-import io
 import os
-import warnings
 from collections.abc import Mapping
-from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._config.files import check_output, write_bytes
 from .._core.calls import curve_of
-from ..errors import ScheduleError, need, printable
-from ..schedule import Schedule
-from ._model.sources import Series, Source, read_series
+from ..errors import ScheduleError, printable
+from ._figures import LARGEST, check_picture, draw_trace, legend, new_figure, save_figure, style
+from ._model.sources import Drawable, Series, read_series
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_FORMATS = (".png", ".svg", ".pdf")
-_BINS = 1500
 _MOST_PANELS = 20
-_LARGEST = 1e250  # matplotlib's own arithmetic overflows near the largest float
 
 
 def plot(
-    *sources: Source,
+    *sources: Drawable,
     output: str | os.PathLike[str] | None = None,
     steps: int | None = None,
     section: str | None = None,
@@ -80,7 +72,7 @@ def plot(
     if assumed := dict.fromkeys(each.assumed for each in series if each.assumed):
         figure.suptitle("\n".join(assumed), fontsize="small", wrap=True)
     if output is not None:
-        save(figure, output)
+        save_figure(figure, output)
     return figure
 
 
@@ -93,17 +85,13 @@ def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log
             raise ScheduleError(
                 f"{each.source} has no value above zero to draw on a log scale.", function="plot"
             )
-        if abs(seen.values).max() > _LARGEST:
+        if abs(seen.values).max() > LARGEST:
             raise ScheduleError(
                 f"{each.source} is too large to draw. Pass fewer --steps.", function="plot"
             )
-        stairs = len(seen.steps) <= 60 or curve_of(each.schedule).integral
-        (line,) = axes.plot(
-            *seen.envelope(_BINS, log), drawstyle="steps-post" if stairs else "default"
-        )
+        line = draw_trace(axes, seen, curve_of(each.schedule), log)
         twice = sum(other.source == each.source for other in lines) > 1
         label = f"{each.source} [{each.component or each.section}]" if twice else each.source
-        label = label if len(label) <= 70 else f"{label[:30]} ... {label[-35:]}"
         handles.append(line)
         labels.append(
             label + (f" (first {seen.covered:,} steps)" if seen.covered < seen.total else "")
@@ -117,61 +105,4 @@ def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log
     if log:
         axes.set_yscale("log", nonpositive="mask")
     style(axes, lines[0].unit, printable(quantity))
-    # Labels are set afterwards: matplotlib would drop one that starts with "_" and typeset "$".
-    legend = axes.legend(
-        handles,
-        ["."] * len(handles),
-        fontsize="small",
-        frameon=False,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=1 + (len(handles) > 1 and max(map(len, labels)) < 50),
-        borderaxespad=0.2,
-    )
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=printable(label), parse_math=False)
-
-
-def new_figure(width: float, height: float) -> Figure:
-    need("matplotlib", "plot")
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(width, height), layout="constrained")
-
-
-def style(axes: Axes, x_label: str, y_label: str) -> None:
-    axes.set_xlabel(x_label)
-    axes.set_ylabel(y_label, parse_math=False)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-
-
-def check_picture(output: str | os.PathLike[str]) -> None:
-    need("matplotlib", "plot")
-    if Path(output).suffix.lower() not in _FORMATS:
-        raise ScheduleError(f"a plot's name must end in {', '.join(_FORMATS)}.", file=output)
-    check_output(output, force=True)
-
-
-def save(figure: Figure, output: str | os.PathLike[str]) -> None:
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(image, format=Path(output).suffix[1:].lower(), dpi=130)
-    write_bytes(output, image.getvalue(), force=True)
-
-
-def thumbnail(schedule: Schedule) -> bytes | None:
-    """A PNG for a notebook. Without matplotlib there is none, and the repr is shown."""
-    if find_spec("matplotlib") is None:
-        return None
-    # Showing a value must not run the user's generator millions of steps ahead.
-    steps = 1000 if curve_of(schedule).lazy and not schedule.length else None
-    try:
-        figure = plot(schedule, steps=steps)
-    except ScheduleError:
-        return None
-    figure.set_size_inches(6, 2.6)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=100)
-    return image.getvalue()
+    legend(axes, handles, labels)

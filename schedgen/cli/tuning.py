@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import statistics
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -14,9 +16,9 @@ import typer
 
 from .. import tuning
 from .._config.writing import format_block, format_value
-from ..analysis.pictures import check_picture
+from ..analysis._figures import check_picture
 from ..errors import printable
-from ..tuning._range.sweeps import END, START, STEPS
+from ..tuning._policy import END, START, STEPS
 from ..tuning.range_test import RangeTest
 from ..tuning.search import Search, Trial
 from .options import Code, Config, Force, Gpu, Json, Output, one_config
@@ -135,7 +137,7 @@ def tune(
     ] = None,
     trials: Annotated[
         int | None,
-        typer.Option(help="The most runs in the study, besides the baseline. Without --budget: 7."),
+        typer.Option(help="The most settings to try, besides your own. Without --budget: 7."),
     ] = None,
     storage: Annotated[
         str | None,
@@ -203,6 +205,7 @@ def _show_table(result: Search) -> None:
             "steps": str(t.steps or ""),
             "time": "" if t.seconds is None else _duration(t.seconds),
             "score": "" if t.score is None else f"{t.score:.4f}",
+            "other seeds": f"{statistics.fmean(t.repeats):.4f}" if t.repeats else "",
             "": _remarks(t, t is result.best),
         }
         for t in result.trials
@@ -222,17 +225,24 @@ def _show_outcome(result: Search, output: Path) -> None:
     if baseline.score is None and baseline.problem is None:
         say("Another worker is still running the baseline, so nothing was written.")
         return
+    if result.time_needed:
+        say(
+            "The budget is too small for full runs of this config, so these scores say little. "
+            f"Run the command again with about --budget {math.ceil(result.time_needed / 60)}m."
+        )
     if best is None:
-        tried = any(t.changes and not t.short for t in result.trials)
-        outcome = "No trial beat your own schedule" if tried else "There was no time for a full run"
-        say(f"{outcome}, so nothing was written.")
+        noise = f"Seeds alone move the score by about {result.noise:.4f}. "
+        verdict = f"{noise}No trial beat your own schedule by more than the noise. "
+        say(f"{'' if result.time_needed else verdict}Nothing was written.")
         return
     own = "failed" if baseline.score is None else f"scored {baseline.score:.4f}"
     say(f"Trial {best.number} scored {best.score:.4f}; your own schedule {own}.")
+    if best.repeats:
+        say(f"With other seeds it scored {', '.join(f'{score:.4f}' for score in best.repeats)}.")
     if best.seconds and baseline.seconds:
         say(
             f"It took {_duration(best.seconds)}, {best.seconds / baseline.seconds:.2f} times the "
             f"baseline's {_duration(baseline.seconds)}{' until it was stopped' * baseline.stopped}."
         )
     _show_changes(output, best.changes)
-    say("The dev set chose among single runs, so expect a little less on new data and seeds.")
+    say("The dev set chose it, so expect a little less on new data.")

@@ -12,12 +12,12 @@ from typing import Annotated, Any
 import typer
 
 from .. import analysis
+from .._config.sections import RATE_SECTION
 from .._config.user_code import import_code
 from .._core.calls import curve_of
 from ..analysis._model.sources import Series, read_series
 from ..analysis._model.summaries import summarize
 from ..analysis._model.traces import Trace
-from ..configs import RATE_SECTION
 from ..errors import ScheduleError, printable
 from ..registration import get, names
 from .options import Code, Count, Json, StepsPerEpoch, split_overrides
@@ -107,7 +107,7 @@ def show(
         steps_per_epoch=steps_per_epoch,
         count=count,
     )
-    traced = ((each, each.trace(steps)) for each in series)
+    traced = ((each, each.trace(steps, thin=not as_csv)) for each in series)
     if as_json:
         print_json([summarize(*pair) for pair in traced])
     elif as_csv:

@@ -12,11 +12,11 @@ from .. import analysis
 from .._config.editing import with_values
 from .._config.files import write_text
 from .._config.reading import load, read_config
+from .._config.sections import RATE_SECTION
 from .._config.user_code import import_code
 from .._config.writing import format_block
-from ..analysis.blocks import block_of
-from ..configs import RATE_SECTION
 from ..errors import ScheduleError, brief, explain
+from ..expressions import parse
 from .options import Code
 from .terminal import say
 
@@ -41,7 +41,7 @@ def config(
             f"or brackets, such as {RATE_SECTION}."
         )
     import_code(code)
-    block = block_of(expression)
+    block = parse(expression).to_config()
     if into is None:
         print(format_block(section, block))
         return
@@ -54,8 +54,7 @@ def _edited(path: Path, section: str, block: dict[str, Any]) -> str:
     load(path, interpolate=False)  # for its errors
     text = read_config(path, verbatim=True)
     try:
-        edited = with_values(re.sub("\r(?!\n)", "\n", text), {section: block})
-        return edited if "\n" in text or "\r" not in text else edited.replace("\n", "\r")
+        return with_values(text, {section: block})
     except ScheduleError as error:
         raise error.located(file=path) from None
     except Exception as error:

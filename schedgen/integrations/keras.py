@@ -7,10 +7,11 @@ from typing import Any
 import keras
 
 from .._core import state as states
+from ..configs import Source
 from ..errors import ScheduleError
 from ..schedule import Schedule
 from ..shapes import from_values
-from ._sources import Source, for_table
+from ._tables import for_table
 
 __all__ = ["to_keras"]
 

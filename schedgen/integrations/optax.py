@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ._sources import Source, for_table
+from ..configs import Source
+from ._tables import for_table
 
 __all__ = ["to_optax"]
 

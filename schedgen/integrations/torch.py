@@ -7,20 +7,19 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from .._core import arguments as check
-from .._core.calls import call_of, rebuild
+from .._core.calls import call_of
+from .._core.lengths import RunLength
 from .._core.running import ScheduleSet
+from ..configs import Source, read_schedule
 from ..errors import ScheduleError, UnsupportedError
-from ..registration import get
-from ..schedule import Schedule, restore
-from ._metrics import observe_score
-from ._sources import Source, read_schedule
+from ..schedule import Schedule
 from ._torch import callers, original, pickling, resuming, saved
 from ._torch.layout import Layout
+from ._torch.pickling import allow_loading
 from ._torch.ranks import agreed
 from ._torch.watch import Watch
 from ._torch.writer import Writer
@@ -29,10 +28,7 @@ __all__ = ["Scheduler"]
 
 PerGroup = Source | Mapping[int | str, Source]
 
-# Lightning pickles a module's hyperparameters into its checkpoints, which `torch.load` reads with
-# `weights_only`. These three build a schedule from registered names and data, as a config does.
-if hasattr(torch.serialization, "add_safe_globals"):
-    torch.serialization.add_safe_globals([restore, rebuild, get])
+allow_loading()
 
 
 class Scheduler(LRScheduler):
@@ -64,7 +60,7 @@ class Scheduler(LRScheduler):
         if "lr" in others:
             raise ScheduleError("the rate is `schedule`. Leave out lr=.", function="Scheduler")
         relative = check.flag("Scheduler: relative", relative)
-        groups, run = optimizer.param_groups, callers.lightning_run()
+        groups, run = optimizer.param_groups, callers.lightning_run() or RunLength()
         self.optimizer = optimizer
         self._schedules: dict[str, Schedule] = {}
         for key, given in {"lr": schedule, **others}.items():
@@ -111,7 +107,7 @@ class Scheduler(LRScheduler):
         """Report a metric to the plateaus that are active at the step which is about to begin."""
         if self._running.reactive:
             self._watch.expects_metric = False
-            observe_score(ScheduleSet(self._schedules, ahead=()), agreed(metric))
+            ScheduleSet(self._schedules, ahead=()).observe(agreed(metric))
         else:
             self._watch.say(
                 "step() takes a metric, and the schedule has no plateau, so the argument is "
@@ -139,7 +135,7 @@ class Scheduler(LRScheduler):
         """
         if self._running.reactive:
             self._watch.expects_metric = False
-            observe_score(self._running, agreed(metric))
+            self._running.observe(agreed(metric))
             self._writer.write(self._running.values())
 
     def state_dict(self) -> dict[str, Any]:

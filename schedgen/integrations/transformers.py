@@ -12,9 +12,10 @@ from transformers.trainer_utils import has_length
 from .._core import arguments as check
 from .._core.calls import curve_of
 from .._core.lengths import RunLength, within
+from ..configs import read_schedule
 from ..errors import ScheduleError, describe_error
 from ..schedule import Schedule
-from ._sources import is_per_group, read_schedule
+from ._torch.original import is_per_group
 from ._torch.reporting import Reporter
 from .torch import PerGroup, Scheduler
 

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._config.files import PathLike, check_output, write_text
+from .._config.sections import RATE_SECTION
 from .._config.writing import format_block
 from .._core import arguments as check
-from ..analysis import pictures
-from ..configs import RATE_SECTION
+from ..analysis import _figures as figures
+from ._policy import END, START, STEPS
 from ._range import suggestions
-from ._range.suggestions import Finding, Suggestion
-from ._range.sweeps import END, START, STEPS, Sweep
+from ._range.suggestions import OnProgress, Reading, Suggestion
+from ._range.sweeps import Sweep
 from ._range.valleys import find_valley, peak_for, smooth
-from ._search.candidates import Candidate
-from .jobs import Job, Progress, check_target, read_job
+from ._spacy.jobs import Job
+from ._spacy.settings import rate_block
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,12 +61,12 @@ class RangeTest:
             output: A .png, .svg or .pdf file to save it to.
         """
         tests = {"learn_rate": self} | {f"rate of {n}": t for n, t in self.components.items()}
-        figure = pictures.new_figure(7, 3.6 * len(tests))
+        figure = figures.new_figure(7, 3.6 * len(tests))
         for row, (label, test) in enumerate(tests.items(), 1):
             test._draw(figure.add_subplot(len(tests), 1, row), label)
         if output is not None:
-            pictures.check_picture(output)
-            pictures.save(figure, output)
+            figures.check_picture(output)
+            figures.save_figure(figure, output)
         return figure
 
     def _draw(self, axes: Axes, label: str) -> None:
@@ -78,7 +79,7 @@ class RangeTest:
         axes.set_xscale("log")
         if self.smoothed and min(self.smoothed) >= 0 < self.smoothed[0]:
             axes.set_ylim(0, 2 * self.smoothed[0])
-        pictures.style(axes, label, "loss")
+        figures.style(axes, label, "loss")
         axes.legend(frameon=False, loc="lower left")
 
 
@@ -108,11 +109,11 @@ def sweep(
         total_steps = check.whole("sweep: total_steps", total_steps, least=1)
     curve = rising.measure(update)
     result = _result(
-        Finding(curve, curve.valley and peak_for(curve.valley, total_steps)), total_steps
+        Reading(curve, curve.valley and peak_for(curve.valley, total_steps)), total_steps
     )
     if result.peak is None:
         return result
-    block = Candidate("warmup_linear", result.peak).block(total_steps)
+    block = rate_block(result.peak, total_steps)
     return replace(result, block=format_block(RATE_SECTION, block))
 
 
@@ -128,7 +129,7 @@ def find_lr(
     force: bool = False,
     gpu_id: int = -1,
     code: PathLike | None = None,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> RangeTest:
     """Suggest a peak rate for a spaCy config, and another for a pretrained encoder in it.
 
@@ -146,11 +147,11 @@ def find_lr(
         progress: Called with a task's name, the steps done and the steps in all.
     """
     rising, report = Sweep.checked("find_lr", steps, start, end), progress or (lambda *_: None)
-    job = read_job(config, overrides, code, gpu_id)
+    job = Job.read(config, overrides, code, gpu_id)
     if write is not None:
-        check_output(check_target(job, config, write), force=force)
+        check_output(job.check_target(config, write), force=force)
     if component is None:
-        found = suggestions.for_pipeline(job, rising, report)
+        found = suggestions.for_pipeline(job, rising, report, rising)
     else:
         found = suggestions.for_component(job, str(component), rising, report)
     result = _with_advice(job, found, component)
@@ -159,7 +160,7 @@ def find_lr(
     return result
 
 
-def _result(found: Finding, total_steps: int | None) -> RangeTest:
+def _result(found: Reading, total_steps: int | None) -> RangeTest:
     curve, reason = found.curve, found.curve.reason
     if found.peak is not None:
         run = f"{total_steps:,} steps" if total_steps else "a run with no set end"

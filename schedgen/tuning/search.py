@@ -8,16 +8,19 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from .._config.files import PathLike, check_output, read_text, write_text
+from .._config.reading import plain_text
 from .._core import arguments as check
 from ..errors import ScheduleError, need
-from ._search.processes import RunFailed
+from . import _policy as policy
+from ._range.suggestions import OnProgress
 from ._search.records import Record, baseline_of
-from .jobs import Job, Progress, Settings, check_target, read_job
+from ._spacy.jobs import Job
 
-TRIALS = 7
+if TYPE_CHECKING:
+    from ._search.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,13 @@ class Trial:
         peak: That schedule's peak.
         warmup: Its warmup, as a fraction of the run.
         changes: The config values that it changed, by dotted name. The baseline has none.
-        steps: Its last step. Only a search with a budget records this and the rest.
+        steps: Its last step.
         seconds: How long it took, start-up included.
         short: Whether it was a short run, which only serves to compare rates.
         stopped: Whether it was stopped before its end to save time.
         others: Its other settings that differ from the config's: "dropout", "L2", and the factors
             "batch" and "scale:COMPONENT".
+        repeats: A finalist's scores with other seeds.
     """
 
     number: int
@@ -52,6 +56,7 @@ class Trial:
     short: bool = False
     stopped: bool = False
     others: dict[str, float] = field(default_factory=dict, hash=False)
+    repeats: list[float] = field(default_factory=list, compare=False)
 
 
 @dataclass(frozen=True)
@@ -59,51 +64,18 @@ class Search:
     """The result of `tune`.
 
     Args:
-        trials: Every trial in the study.
+        trials: Every trial in the study, but for repeats and those that a smaller budget cut short.
         baseline: The trial with the config as it was given.
-        best: The trial that was written, or `None` if none was better than the baseline.
+        best: The trial that was written, or `None` if none was better beyond the noise.
+        noise: The standard deviation of a score between seeds, as far as it is known.
+        time_needed: If the budget was too small for a sound verdict, the seconds that would do.
     """
 
     trials: list[Trial]
     baseline: Trial
     best: Trial | None
-
-
-class Strategy(Protocol):
-    """How a search spends its trials."""
-
-    @property
-    def identity(self) -> Mapping[str, Any]:
-        """What a study must have been begun with to be continued."""
-
-    @property
-    def deadline(self) -> float:
-        """By `time.monotonic`."""
-
-    @property
-    def own(self) -> Mapping[str, float]:
-        """The config's value for each setting that is searched besides the rate and the length."""
-
-    def survey(self, report: Progress) -> dict[str, Any]:
-        """What to find out once for each study, before its first trial."""
-
-    def begin(self, survey: dict[str, Any]) -> None:
-        """Take the study's survey, which may be another worker's."""
-
-    def choose(self, records: list[Record]) -> Settings | None:
-        """The next trial's settings, which are empty for the baseline, or `None` to stop."""
-
-    def train(self, settings: Settings, records: list[Record], report: Any) -> dict[str, Any]:
-        """Run a trial, and give its score and whatever else a `Record` should hold."""
-
-    def best(self, records: Sequence[Record]) -> Record | None:
-        """The trial to write, if any beat the baseline."""
-
-    def values(self, settings: Settings) -> dict[str, Any]:
-        """The config values to write for a trial."""
-
-    def texts(self, records: Sequence[Record]) -> list[str]:
-        """Each config that this study may have written."""
+    noise: float | None = None
+    time_needed: float | None = None
 
 
 def tune(
@@ -119,7 +91,7 @@ def tune(
     force: bool = False,
     gpu_id: int = -1,
     code: PathLike | None = None,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
     on_trial: Callable[[Trial, float | None], None] | None = None,
 ) -> Search:
     """Train with a spaCy config's own settings and with others, and write the best config.
@@ -129,7 +101,8 @@ def tune(
     Args:
         config: The path of the config. It is never changed.
         output: The config to write.
-        trials: The most runs in the study besides the baseline. Without a budget, 7 by default.
+        trials: The most settings to try besides the baseline. Without a budget, 7 by default. The
+            finalists' repeats with other seeds come on top.
         budget: The time for this call: seconds, or text such as "90s", "30m" or "2h". Without
             one, only the rate is searched, and every run is a full one.
         search: With a budget, what to search: any of "rate", "components", "dropout", "L2",
@@ -145,70 +118,55 @@ def tune(
     """
     began = time.monotonic()
     need("optuna", "tune")
+    from ._search.runner import Runner
+    from ._search.spaces import searches_in
     from ._search.studies import open_study
 
-    job, report = read_job(config, overrides, code, gpu_id), progress or (lambda *_: None)
-    strategy = _strategy(job, began, trials, budget, search)
-    target = check_target(job, config, output)
+    job, report = Job.read(config, overrides, code, gpu_id), progress or (lambda *_: None)
+    most = math.inf if budget is not None else policy.TRIALS
+    most = most if trials is None else check.whole("tune: trials", trials, least=1)
+    if search is not None and budget is None:
+        raise check.refuse("tune: search", search, "needs a budget, such as --budget 30m.")
+    seconds = math.inf if budget is None else check.duration("tune: budget", budget)
+    runner = Runner(job, began, seconds, None if search is None else searches_in(search))
+    target = job.check_target(config, output)
+    identity = {"config": job.fingerprint(), **({"search": runner.search} if runner.timed else {})}
 
-    def train(number: int, settings: Settings, records: list[Record]) -> dict[str, Any]:
-        name = f"trial {number}: {_describe(settings)}"
-        return strategy.train(settings, records, partial(report, name))
+    def train(trial: Record, records: list[Record]) -> dict[str, Any]:
+        return runner.train(trial, records, partial(report, _describe(trial)))
 
     def finished(record: Record) -> None:
-        left = None if budget is None else max(strategy.deadline - time.monotonic(), 0)
-        if on_trial is not None:
-            on_trial(_trial(record, strategy), left)
+        if on_trial is not None and not record.repeat:
+            on_trial(_trial(record, runner), max(runner.left, 0) if runner.timed else None)
 
-    with open_study(storage or Path(f"{target.absolute()}.db"), study, strategy.identity) as shared:
+    def check_overwriting() -> None:
+        """Without `force`, only what this study wrote, in any of its workers, is overwritten."""
+        if target.exists() and not force:
+            ours = map(plain_text, runner.texts(shared.records()))
+            check_output(target, force=read_text(target) in ours)
+
+    with open_study(storage or Path(f"{target.absolute()}.db"), study, identity) as shared:
         if shared.note("survey") is None:
             check_output(target, force=force)
-            try:
-                shared.set_note("survey", strategy.survey(report))
-            except RunFailed as error:
-                raise ScheduleError(f"the range test {error}") from None
-        strategy.begin(shared.note("survey"))
-        _check_overwriting(target, force, strategy, shared.records())
-        shared.work(strategy.choose, train, finished, strategy.deadline)
-        records = shared.records()
-    result = _result(records, strategy)
-    if result.best is not None:
-        _check_overwriting(target, force, strategy, records)
-        write_text(target, job.text_with(result.best.changes), force=True)
+        runner.begin(shared, most, report)
+        check_overwriting()
+        shared.work(runner.choose, train, finished, runner.deadline)
+        result = _result(runner.current(shared.records()), runner)
+        if result.best is not None:
+            check_overwriting()
+            write_text(target, job.text_with(result.best.changes), force=True)
     return result
 
 
-def _strategy(job: Job, began: float, trials: Any, budget: Any, search: Any) -> Strategy:
-    from ._search.budgets import TimedSearch, searches_in, seconds_in
-    from ._search.counted import CountedSearch
-
-    trials = None if trials is None else check.whole("tune: trials", trials, least=1)
-    if budget is not None:
-        names = None if search is None else searches_in(search)
-        return TimedSearch(job, began, seconds_in(budget), names, trials or math.inf)
-    if search is not None:
-        raise check.refuse("tune: search", search, "needs a budget, such as --budget 30m.")
-    return CountedSearch(job, trials or TRIALS)
+def _describe(trial: Record) -> str:
+    """A trial and its rate, in a few words."""
+    own = trial.settings
+    rate = f"{own['shape']}, peak {own['peak']:g}" if "peak" in own else "your own schedule"
+    return f"trial {trial.number}: {rate}{', with another seed' if trial.repeat else ''}"
 
 
-def _check_overwriting(
-    target: Path, force: bool, strategy: Strategy, records: list[Record]
-) -> None:
-    """Without `force`, only what this study wrote, in any of its workers, is overwritten."""
-    if target.exists() and not force:
-        ours = (t.removeprefix("\ufeff").replace("\r\n", "\n") for t in strategy.texts(records))
-        check_output(target, force=read_text(target) in ours)
-
-
-def _describe(settings: Settings) -> str:
-    """A trial's rate, in a few words."""
-    if "peak" not in settings:
-        return "your own schedule"
-    return f"{settings['shape']}, peak {settings['peak']:g}"
-
-
-def _trial(record: Record, strategy: Strategy) -> Trial:
-    settings = record.settings
+def _trial(record: Record, runner: Runner, repeats: Sequence[Record] = ()) -> Trial:
+    settings, own = record.settings, runner.survey.outline.own
     return Trial(
         record.number,
         record.score,
@@ -216,24 +174,29 @@ def _trial(record: Record, strategy: Strategy) -> Trial:
         settings.get("shape"),
         settings.get("peak"),
         settings.get("warmup"),
-        changes=strategy.values(settings) if settings else {},
+        changes=runner.values(settings),
         steps=record.steps,
         seconds=record.seconds,
         short="short" in settings,
         stopped=record.stopped,
-        others={k: settings[k] for k, v in strategy.own.items() if settings.get(k, v) != v},
+        others={k: settings[k] for k, v in own.items() if settings.get(k, v) != v},
+        repeats=[each.score for each in repeats if each.score is not None],
     )
 
 
-def _result(records: list[Record], strategy: Strategy) -> Search:
-    trials = {record.number: _trial(record, strategy) for record in records}
+def _result(records: list[Record], runner: Runner) -> Search:
     baseline = baseline_of(records)
     if baseline is None or all(record.score is None for record in records):
-        cause = baseline and baseline.problem
-        if cause is None:
+        if baseline is None or baseline.problem is None or baseline.timed_out:
             raise ScheduleError("the budget ran out before the first trial ended. Give more time.")
-        raise ScheduleError(f"every trial failed. With your own schedule: {cause}")
-    best = strategy.best(records)
+        raise ScheduleError(f"every trial failed. With your own schedule: {baseline.problem}")
+    finalists = runner.planner.finalists(records)
+    trials = {r.number: _trial(r, runner, finalists.repeats(r)) for r in records if not r.repeat}
+    best = finalists.winner()
     return Search(
-        list(trials.values()), trials[baseline.number], trials[best.number] if best else None
+        list(trials.values()),
+        trials[baseline.number],
+        trials[best.number] if best else None,
+        finalists.noise(),
+        runner.time_needed(records),
     )

@@ -11,7 +11,6 @@ from typer.testing import CliRunner
 import schedgen as sg
 from schedgen._config.editing import with_values
 from schedgen.analysis import check
-from schedgen.analysis.blocks import block_of
 from schedgen.analysis.findings import RULES
 from schedgen.cli import app
 from schedgen.integrations.spacy import resume
@@ -73,7 +72,7 @@ EXACT = [
         "unfinished-decay",
         "steps epochs both",
         "constant(1e-5)",
-        COMPONENT | {OWN: {"frozen_steps": "25%", "scale": block_of("linear(1, 0, '100%')")}},
+        COMPONENT | {OWN: {"frozen_steps": "25%", "scale": sg.linear(1, 0, "100%").to_config()}},
     ),
     ("build", "patience endless", "warmup_cosine(1e-3, 100, '100%')", {}),
     ("build", "uncounted patience", "wsd(1e-3, 9, 9, 99)", {f"{RATE}.total_steps": 0}),
@@ -127,7 +126,10 @@ IN_WORDS = [
 
 
 def edit(path, values):
-    blocks = {k: block_of(v) if isinstance(v, str) and "(" in v else v for k, v in values.items()}
+    blocks = {
+        k: sg.parse(v).to_config() if isinstance(v, str) and "(" in v else v
+        for k, v in values.items()
+    }
     path.write_text(with_values(path.read_text(), blocks))
 
 
@@ -216,7 +218,7 @@ def test_the_advice_suits_the_run_and_the_function(tmp_path, run, rate, advice):
 )
 def test_a_real_resumed_run_that_is_made_longer(tmp_path, rate):
     pytest.importorskip("spacy")
-    first = write_config(tmp_path, {RATE: block_of(rate), "nlp.lang": "xx", **LOGGER})
+    first = write_config(tmp_path, {RATE: sg.parse(rate).to_config(), "nlp.lang": "xx", **LOGGER})
     train_here(first, tmp_path, **{"training.patience": 1})
     path = tmp_path / "resumed.cfg"
     done = resume(tmp_path / "model-best", path).first_step

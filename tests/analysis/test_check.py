@@ -4,6 +4,8 @@ import copy
 import importlib.metadata
 import itertools
 import re
+import time
+import tracemalloc
 
 import pytest
 from support import CONFIGS, ROOT, SHARED, needs_shared
@@ -371,3 +373,44 @@ def test_early_stopping_is_noted_only_where_it_is_likely():
     paths -= {SHARED / "spacy-configs" / "explosion__spacy-transformers.cfg"}  # it does not parse
     others = set(RULES) - {"early-stopping"}
     assert [path.stem for path in paths if check(path, ignore=others)] == ["explosion__projects"]
+
+
+@pytest.mark.parametrize("limits", [BY_EPOCHS, {"max_steps": 90}])
+@pytest.mark.parametrize(
+    "rate",
+    [
+        "step_decay(1e-3, [20, '1 epoch', 40])",
+        "piecewise([0, '1 epoch', 13, '2 epochs', 16], [1, 1, 1, 1, 1])",
+        "wsd(1e-3, '2 epochs', '3 epochs', '100%')",
+    ],
+)
+def test_an_epoch_that_is_not_known_refuses_no_sound_config(rate, limits):
+    assert not [f for f in check(config(rate, **limits)) if f.severity == "error"]
+
+
+@sg.register("tests.slow.v1")
+def slow(quick: int):
+    yield from itertools.repeat(1e-3, quick)
+    while True:
+        time.sleep(0.01)
+        yield 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("quick", "words"), [(0, "covers the first"), (1001, "could not look past")]
+)
+def test_it_says_what_it_did_not_read_of_a_slow_generator(quick, words):
+    (note,) = check(config(f"tests.slow.v1({quick})"))
+    assert note.rule == "coverage" and words in note.message and "too slow" in note.message
+
+
+def test_a_long_run_is_read_in_full_in_little_memory():
+    steps = 2 * 10**7 - 1
+    rate = f"cosine(1e-3, 0, {steps}) - piecewise([12345677, 12345678, 12345679], [0, 1, 0])"
+    tracemalloc.start()
+    found = check(config(rate, max_steps=steps))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6e7 and "at step 12,345,678" in found[0].message
+    assert "coverage" not in [finding.rule for finding in found]

@@ -7,6 +7,7 @@ import pytest
 from support import take
 from thinc.api import Optimizer
 
+import schedgen as sg
 from schedgen import (
     ScheduleError,
     chain,
@@ -55,8 +56,8 @@ def test_a_tiny_run():
 
 
 def test_an_error_speaks_of_the_numbers_the_user_gave():
-    with pytest.raises(ScheduleError, match=r"^warmup_cosine: warmup_steps=10 .* total_steps=10"):
-        warmup_cosine(1e-3, 10, 10)
+    with pytest.raises(ScheduleError, match=r"^warmup_cosine: warmup_steps=11 .* total_steps=10"):
+        warmup_cosine(1e-3, 11, 10)
 
 
 def test_the_first_update_need_not_be_wasted():
@@ -120,3 +121,9 @@ def test_batch_sizes_are_ints_and_none_is_under_one():
     sizes = take(rounded(linear(0.5, 4, 4)), 6)
     assert sizes == [1, 1, 2, 3, 4, 4]
     assert {type(size) for size in sizes} == {int}
+
+
+@pytest.mark.parametrize("recipe", [warmup_cosine, sg.warmup_linear])
+def test_a_run_may_be_all_warmup(recipe):
+    assert take(recipe(1, 5, 5, end=0.1), 7) == [0, 0.2, 0.4, 0.6, 0.8, 0.1, 0.1]
+    assert recipe(1, "100%", 5).length == 5

@@ -13,7 +13,6 @@ from typer.testing import CliRunner
 
 import schedgen as sg
 from schedgen.analysis import plot
-from schedgen.analysis.blocks import block_of
 from schedgen.cli import app
 from schedgen.cli.options import split_overrides
 
@@ -119,7 +118,7 @@ def test_epochs_are_counted_from_the_corpus(tmp_path):
     limits = {"training.max_steps": 0, "training.max_epochs": 3, "training.batcher.size": 7}
     # No component is built, so one that is not installed does not matter.
     absent = {"components.tok2vec.factory": "absent", "nlp.lang": "xx"}
-    path = write_config(tmp_path, {RATE: block_of(RELATIVE), **limits, **absent})
+    path = write_config(tmp_path, {RATE: sg.parse(RELATIVE).to_config(), **limits, **absent})
     epoch = math.ceil(600 / 7)
     assert shown(path, "--count") == [(epoch, 3 * epoch - 1, None)]
     assert "no findings" in run("check", path, "--count").stdout
@@ -224,3 +223,14 @@ def test_check_takes_the_trainer(config):
         str(config), ""
     )
     assert "'schedgen'" in run("check", config, "--trainer", "shedgen", status=2).stderr
+
+
+def test_config_into_leaves_each_line_its_own_ending(tmp_path):
+    lines = BY_EPOCHS.splitlines()
+    mixed = [
+        line + ["\n", "\r\n", "\n", "\r"][i % 4] if line else "\r\n" for i, line in enumerate(lines)
+    ]
+    (tmp_path / "a.cfg").write_bytes("".join(mixed).encode())
+    run("config", "constant(5)", "--into", tmp_path / "a.cfg")
+    after = iter((tmp_path / "a.cfg").read_bytes().decode().splitlines(keepends=True))
+    assert all(line in after for line in mixed if not line.startswith("learn_rate"))

@@ -42,7 +42,7 @@ BAD = {
     **dict.fromkeys(["value", "start", "end", "peak", "low", "high", "base", "floor"], NUMBER),
     **dict.fromkeys(["steps", "warmup_steps", "decay_steps"], LENGTH),
     **dict.fromkeys(
-        ["total_steps", "period", "up_steps", "down_steps", "every"], (*LENGTH, 0, "5%")
+        ["total_steps", "period", "up_steps", "down_steps", "every"], (*LENGTH, 0, "0%")
     ),
     **dict.fromkeys(["power", "factor", "growth", "gamma"], (*NUMBER, 0, -1)),
     **dict.fromkeys(["speed", "decay", "atol", "rtol"], (*NUMBER, -1)),
@@ -90,6 +90,25 @@ def test_a_wrong_argument_is_named_when_the_schedule_is_built(function, paramete
 
 
 @pytest.mark.parametrize(
+    ("function", "parameter"), ARGUMENTS, ids=[f"{f.__name__}-{p.name}" for f, p in ARGUMENTS]
+)
+def test_it_is_named_too_while_the_lengths_wait_for_the_run(function, parameter):
+    waiting = {name: "2 epochs" for name in function.origin.lengths if name != "durations"}
+    waiting |= {"total_steps": "100%"} if "total_steps" in waiting else {}
+    waiting |= (
+        {"milestones": [f"{m} epochs" for m in GOOD["milestones"]]}
+        if "milestones" in waiting
+        else {}
+    )
+    if "schedule" in inspect.signature(function).parameters and function is not sg.resumed:
+        waiting["schedule"] = sg.linear(1, 0, "50%")
+    bounds = function is sg.clip and parameter.name != "schedule"
+    for value in CHILD if bounds else BAD[parameter.name]:
+        with pytest.raises(ScheduleError, match=f"^{function.__name__}: .*{parameter.name}"):
+            call(function, **waiting | {parameter.name: value})
+
+
+@pytest.mark.parametrize(
     ("expression", "message"),
     [
         (
@@ -110,7 +129,6 @@ def test_a_wrong_argument_is_named_when_the_schedule_is_built(function, paramete
         ("cycle(1)", "Give a period"),
         ("clip(1)", "neither low nor high"),
         ("clip(1, 2, 1)", "low=2 is above high=1"),
-        ("warmup(1, '10%')", "no total to take it of"),
         ("warmup(1, 5, shape='geometric')", "nonzero and of one sign"),
         (
             "wsd(1, 60, 50, 100)",

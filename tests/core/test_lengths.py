@@ -1,5 +1,6 @@
 """Percentages of the run and epochs, where the caller says how long those are."""
 
+import copy
 import inspect
 import pickle
 import re
@@ -52,7 +53,7 @@ def test_from_config_takes_the_callers_run_or_else_the_configs():
 @pytest.mark.parametrize(
     ("length", "run", "cause"),
     [
-        ("'100%'", {}, "steps='100%'.*pass steps="),
+        ("'100%'", {"steps_per_epoch": 9}, "steps='100%'.*pass steps="),
         ("'1 epoch'", {"steps": 9}, "pass steps_per_epoch="),
         ("'101%'", {"steps": 9}, '"0%" to "100%"'),
         ("'0%'", {"steps": 9}, "at least one step"),
@@ -82,7 +83,85 @@ def test_rounding_never_makes_a_tiny_run_fail(steps, a, b):
         assert sg.parse(text, steps=steps, steps_per_epoch=steps).at(steps + 2) == 0
 
 
-@pytest.mark.parametrize("text", ["warmup_linear(1, '100%', 9)", "wsd(1, '60%', '60%', '100%')"])
-def test_phases_that_do_not_fit_as_written_are_still_an_error(text):
-    with pytest.raises(sg.ScheduleError, match="total_steps=9"):
-        sg.parse(text, steps=9)
+def test_rounding_leaves_a_decay_its_step():
+    assert sg.parse("warmup_linear(1, '98%', '100%')", steps=5).values(6).tolist()[3:] == [
+        0.75,
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("wsd(1, '60%', '60%', '100%')", "does not fit in total_steps='100%'"),
+        ("warmup_cosine(1, '2 epochs', '1 epoch')", "does not fit in total_steps='1 epoch'"),
+        ("step_decay(1, ['50%', '20%'])", "must rise"),
+        ("step_decay(1, [40, '1 epoch', 20])", "must rise"),
+        ("cosine(1, 0, '0%')", "at least one step"),
+    ],
+)
+def test_what_fits_no_run_is_an_error_when_it_is_built(text, cause):
+    with pytest.raises(sg.ScheduleError, match=cause):
+        sg.parse(text)
+
+
+def nested(warmup="1 epoch", total="100%", mark="50%"):
+    halving = sg.plateau(sg.warmup_cosine(1e-3, warmup, total), mode="min", patience=1, factor=0.5)
+    return sg.clip(2 * halving * sg.step_decay(1, [7, mark]), low=1e-6)
+
+
+def test_lengths_stay_as_written():
+    rate = nested()
+    assert "warmup_cosine(0.001, '1 epoch', '100%')" in repr(rate) and "[7, '50%']" in repr(rate)
+    twins = [
+        sg.parse(repr(rate)),
+        sg.from_config(rate.to_config()),
+        pickle.loads(pickle.dumps(rate)),
+    ]
+    for twin in [*twins, copy.copy(rate)]:
+        assert sg.parse(repr(twin)).to_config() == rate.to_config()
+        assert (twin.fit(900, 90).values(999) == nested(90, 900, 450).values(999)).all()
+
+
+def test_one_schedule_is_fitted_to_two_runs_which_share_nothing():
+    own = sg.plateau(1.0, mode="min", patience=0, factor=0.5)
+    rate = sg.warmup(own, "10%") + own
+    first, second = rate.fit(steps=20), rate.fit(steps=100)
+    first.seek(5).observe(1)
+    assert (first.at(50), second.at(50), second.at(5), own.value) == (1, 2, 1.5, 1)
+    assert "'10%'" in repr(rate) and rate.seek(3).fit(steps=20).step == 3
+
+
+@pytest.mark.parametrize(
+    "use",
+    [next, lambda s: s.at(3), lambda s: s.values(2), lambda s: s.length, lambda s: s.observe(1)],
+)
+def test_before_it_is_fitted_it_says_how(use):
+    with pytest.raises(
+        sg.ScheduleError, match=r"='1 epoch'.*fit\(steps=..., steps_per_epoch=...\)"
+    ):
+        use(sg.warmup_cosine(1e-3, "1 epoch", "100%"))
+
+
+@sg.register("tests.doubled.v1")
+def doubled():
+    yield from (2 * value for value in sg.linear(1, 0, "100%"))
+
+
+@sg.register("tests.composed.v1")
+def composed(child):
+    return sg.warmup(child, "1 epoch")
+
+
+def test_the_users_own_functions_and_thincs_are_fitted_too():
+    then = sg.get("constant_then.v1")(5.0, 1, composed(doubled()))
+    assert then.fit(steps=4, steps_per_epoch=2).values(6).tolist() == [5, 0, 1, 2, 1.5, 1]
+
+
+def test_an_error_in_fitting_names_the_section():
+    config = {"rate": sg.warmup(sg.warmup_cosine(1, "3 epochs", 50), 1).to_config()}
+    with pytest.raises(
+        sg.ScheduleError, match=r"^\[rate.schedule\] warmup_cosine: warmup_steps=60"
+    ):
+        sg.from_config(config, steps_per_epoch=20)

@@ -53,7 +53,7 @@ def test_a_refusal_changes_nothing():
     for refused in (
         lambda: load_state_dict(target, state),
         lambda: load_state_dict(target, state_dict(Adam(sg.constant(1)))),
-        lambda: observe(target, float("nan")),
+        lambda: observe(target, "high"),
     ):
         with pytest.raises(sg.ScheduleError):
             refused()
@@ -67,3 +67,10 @@ def test_a_plain_generator_is_named_and_the_remedy_works():
     used(first, [0, 0, 0])
     load_state_dict(second, state_dict(first))
     assert second.learn_rate == 0.75
+
+
+def test_a_metric_that_is_not_finite_is_a_miss():
+    optimizer = Adam(sg.plateau(1.0, mode="max", patience=1, factor=0.5))
+    with pytest.warns(UserWarning, match="no improvement"):
+        observe(optimizer, float("inf"))
+    assert optimizer.learn_rate == 0.5

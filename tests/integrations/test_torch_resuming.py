@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 
+import catalogue
 import pytest
 from support import FIXTURES
 
@@ -201,3 +202,16 @@ def test_stored_pickles_open_and_pickle_again(version):
     for each in (pickle.loads(pickle.dumps(scheduler)), copy.deepcopy(scheduler), scheduler):
         each.optimizer.load_state_dict(as_in_the_fixtures().optimizer.state_dict())
         assert_is_the_fixture(each)
+
+
+def test_weights_only_builds_no_schedule_that_other_code_registered(tmp_path):
+    calls = []
+    catalogue.Registry(("thinc", "schedules")).register(
+        "tests.other.v1", func=lambda: calls.append(1) or iter([1.0])
+    )
+    torch.save(sg.warmup(sg.get("tests.other.v1")(), 2), tmp_path / "other.pt")
+    torch.save(sg.warmup(sg.get("constant.v1")(1.0), "10%"), tmp_path / "known.pt")
+    with pytest.raises(pickle.UnpicklingError, match="not built in"):
+        torch.load(tmp_path / "other.pt", weights_only=True)
+    assert calls == [1]
+    assert torch.load(tmp_path / "known.pt", weights_only=True).fit(steps=20).at(1) == 0.5

@@ -4,8 +4,8 @@ import pytest
 from confection import Config
 
 from schedgen._config.editing import with_values
+from schedgen.tuning._spacy.jobs import Job
 from schedgen.tuning._spacy.outlines import Outline
-from schedgen.tuning.jobs import read_job
 
 BLOCK = {"@schedules": "schedgen.constant.v1", "value": 2}
 NEW = '[training.optimizer.learn_rate]\n@schedules = "schedgen.constant.v1"\nvalue = 2\n'
@@ -52,7 +52,7 @@ OUTLINE = Outline(20000, 2000, 200, False, 0.001, 0.001, GROWING, ["tagger"], []
 
 def training_with(tmp_path, text, settings):
     (tmp_path / "a.cfg").write_text(f'[nlp]\nlang = "en"\n[training]\n{text}')
-    job = read_job(tmp_path / "a.cfg", None, None, -1)
+    job = Job.read(tmp_path / "a.cfg", None, None, -1)
     return Config().from_str(job.text_with(job.values_for(settings, OUTLINE)))["training"]
 
 

@@ -1,5 +1,6 @@
 """`sweep` and `find-lr`, on tiny models. benchmarks/ has the real measurements."""
 
+import itertools
 import json
 import math
 
@@ -121,3 +122,33 @@ def test_one_component_is_tested_while_the_others_keep_their_rates(tmp_path):
     assert same == [True, False]
     with pytest.raises(sg.ScheduleError, match="Did you mean 'tagger'"):
         find_lr(config, component="tager")
+
+
+@pytest.mark.parametrize("bad", [5, 70])
+def test_one_loss_that_is_not_finite_changes_no_suggestion(bad):
+    def peak(bad):
+        updates = itertools.count()
+
+        def update(rate):
+            return math.nan if next(updates) == bad else 1 + rate - min(rate * 30, 0.9)
+
+        return sweep(update).peak
+
+    assert 0.01 < peak(bad) == peak(None)
+
+
+@pytest.mark.slow
+def test_code_runs_once_and_each_model_is_freed_before_the_next(tmp_path):
+    config = write_config(tmp_path, {"training.before_update": {"@callbacks": "tests.alive.v1"}})
+    config.write_bytes(config.read_bytes().replace(b"\n", b"\r"))
+    (tmp_path / "f.py").write_text(
+        "import spacy, weakref\n"
+        "spacy.tokens.Doc.set_extension('set_by_code', default=0)\n"
+        "seen = weakref.WeakSet()\n"
+        "def note(nlp, info):\n"
+        "    seen.add(nlp)\n"
+        "    assert len(seen) == 1\n"
+        "spacy.registry.callbacks('tests.alive.v1', func=lambda: note)\n"
+    )
+    for name in ("tagger", "tok2vec"):
+        assert len(find_lr(config, component=name, code=tmp_path / "f.py", steps=20).rates) > 5

@@ -13,7 +13,7 @@ import schedgen as sg
 from schedgen._config.reading import load
 from schedgen.tuning import tune
 from schedgen.tuning._search import processes
-from schedgen.tuning.jobs import read_job
+from schedgen.tuning._spacy.jobs import Job
 
 optuna = pytest.importorskip("optuna")
 pytestmark = pytest.mark.slow
@@ -78,7 +78,7 @@ def test_tune_end_to_end(tmp_path):
 
 
 def test_a_trial_that_diverges_is_reported_as_such(tmp_path):
-    job = read_job(write_config(tmp_path), {"training.optimizer.learn_rate": 1e38}, None, -1)
+    job = Job.read(write_config(tmp_path), {"training.optimizer.learn_rate": 1e38}, None, -1)
     with pytest.raises(processes.RunFailed, match="diverged"):
         processes.run("train", job, lambda *_: None)
 
@@ -91,7 +91,7 @@ def test_a_trial_scores_what_spacy_train_does_and_imports_no_stray_file(tmp_path
     monkeypatch.chdir(tmp_path)
     for name in ("tokenize", "cupy"):
         (tmp_path / f"{name}.py").write_text("open('imported', 'w'); raise ImportError")
-    found = processes.run("train", read_job(config, None, None, -1), lambda *_: None)
+    found = processes.run("train", Job.read(config, None, None, -1), lambda *_: None)
     meta = json.loads((tmp_path / "model-best" / "meta.json").read_text())
     weighted = (meta["performance"]["tag_acc"] + meta["performance"]["ents_f"]) / 2
     assert 0.3 < found["score"] == pytest.approx(weighted)
@@ -102,7 +102,7 @@ def stored_study(version, config, output):
     """A copy of a fixture, made to belong to `config`."""
     shutil.copy(FIXTURES / version / "study.db", f"{output}.db")
     study = optuna.load_study(study_name="schedgen", storage=f"sqlite:///{output}.db")
-    fingerprint = read_job(config, None, None, -1).fingerprint()
+    fingerprint = Job.read(config, None, None, -1).fingerprint()
     study.set_user_attr("identity", study.user_attrs["identity"] | {"config": fingerprint})
 
 
@@ -188,7 +188,7 @@ def test_a_trial_that_hangs_is_ended_and_the_search_goes_on(tmp_path):
 
 
 def test_a_run_that_is_out_of_time_is_scored_where_it_is(tmp_path):
-    job = read_job(write_config(tmp_path, {"training.max_steps": 10**6}), None, None, -1)
+    job = Job.read(write_config(tmp_path, {"training.max_steps": 10**6}), None, None, -1)
     found = processes.run("train", job, lambda *_: None, stop_seconds=0, short=True)
     assert (found["stopped"], found["steps"]) == (True, 0) and found["score"] > 0
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..._config.sections import entry, is_block, walk
-from ..._core.lengths import RunLength, within
-from ...configs import RATE_KEYS, RATE_SECTION, build
-from ...errors import ScheduleError
+from ..._config.sections import RATE_KEYS, RATE_SECTION, entry, is_block, walk
+from ..._core.calls import fitted, needs
+from ...configs import build
 from ...integrations.spacy._config.layout import DROPOUT, component_blocks, find_callback, scheduled
 from ...integrations.spacy._hooks.settings import read_settings
 from ...schedule import Schedule
@@ -32,16 +30,13 @@ class Part:
 
     @property
     def is_schedule(self) -> bool:
-        return isinstance(self.value, (Mapping, list))
+        return isinstance(self.value, (Mapping, list, Schedule))
 
-    def build(self, run: Run) -> Built:
-        """A block that needs no run is built once, because a generator is slow to read."""
-        text = repr(self.value)
-        with contextlib.suppress(ScheduleError):
-            if text not in run.built:
-                run.built[text] = build(self.value, self.section, RunLength())
-            return Built(run.built[text])
-        return Built(build(self.value, self.section, run.at(self.section)))
+    def fits(self, run: Run) -> Iterator[tuple[Built, Run]]:
+        """It fitted to `run` or, if that lacks a length, to each run that it could be."""
+        schedule = build(self.value, self.section, run.built)
+        for each in run.possible(needs(schedule), self.section):
+            yield Built(fitted(schedule, each.at(self.section))), each
 
 
 @dataclass(frozen=True)
@@ -53,13 +48,15 @@ class ComponentPart(Part):
     key: str | None  # `None` for the rate
     base: Any  # the optimizer's rate
 
-    def build(self, run: Run) -> Built:
-        with within(run.at(self.section)):
-            settings = read_settings(self.value, self.home)
-            if self.key is not None:
-                return Built(settings.schedules[self.key], settings.frozen_steps)
-            base = 1 if "learn_rate" in settings.schedules else self.base
-            return Built(settings.rate(build(base, RATE_SECTION)), settings.frozen_steps)
+    def fits(self, run: Run) -> Iterator[tuple[Built, Run]]:
+        written = read_settings(self.value, self.home)
+        follows = self.key is None and "learn_rate" not in written.schedules
+        base = build(self.base if follows else 1, RATE_SECTION, run.built)
+        for each in run.possible(written.needs | needs(base), self.section):
+            length = each.at(self.section)
+            own = written.fit(length)
+            schedule = own.schedules[self.key] if self.key else own.rate(fitted(base, length))
+            yield Built(schedule, own.frozen_steps), each
 
 
 def read_parts(config: Mapping[str, Any]) -> list[Part]:

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from ..._config.sections import entry
 from ..._core import arguments
 from ..._core.arguments import MAX_STEP
-from ..._core.lengths import RunLength
+from ..._core.lengths import Needs, RunLength
 from ...errors import ScheduleError, brief
 from ...integrations.spacy._config.defaults import is_for_spacy
 from ...integrations.spacy._config.layout import DEFAULTS, max_steps_for, updates_of
 from ...integrations.spacy._length.limits import SpacyRun, counted_run
-from ...schedule import Schedule
 
-T = TypeVar("T")
-
-_ASSUMED_EPOCHS = (1000, 100, 10, 1, 10**4, 10**5)  # in steps. An assumed run has ten of them.
+_EPOCHS_IN_A_RUN = (10, 100, 1000, 1)  # where neither length is known, the likeliest first
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Run:
     eval_frequency: int = 1
     steps: int | None = None  # the length of a run that is not spaCy's, if the caller gave it
     assumed: str | None = None  # what was made up, in words
-    built: dict[str, Schedule] = field(default_factory=dict)  # shared with the runs made from it
+    built: dict[Any, Any] = field(default_factory=dict)  # for `build`; shared with its variants
 
     @property
     def max_epochs(self) -> int:
@@ -83,47 +81,34 @@ class Run:
         length.max_epochs = limits.get("max_epochs", length.max_epochs)
         return replace(self, length=length, patience=limits.get("patience", self.patience))
 
-    def attempts(self, make: Callable[[Run], T]) -> Iterator[tuple[T, Run]]:
-        """`make(self)`. If that needs an unknown length, `make` of each assumed run that fits."""
-        try:
-            made = make(self)
-        except ScheduleError as error:
-            yield from self._assumed(make, error)
-        else:
-            yield made, self
+    def possible(self, needs: Needs, section: str = "") -> list[Run]:
+        """This run, if it tells all that is needed. Otherwise some that it could be, each of
+        which says what was assumed. The likeliest comes first."""
+        if section.startswith("pretraining."):
+            return [self]
+        epoch = self.length.lacks_epochs(needs, section)
+        total = needs.total and not self.spacy and not self.has_end
+        if not epoch and not total:
+            return [self]
 
-    def _assumed(self, make: Callable[[Run], T], error: ScheduleError) -> Iterator[tuple[T, Run]]:
-        errors, fitted = [], False
-        for epoch in _ASSUMED_EPOCHS:
-            for run in self._assuming(epoch):
-                try:
-                    made = make(run)
-                except ScheduleError as failure:
-                    errors.append(failure)
-                    continue
-                fitted = True
-                yield made, run
-                break
-        if not fitted:  # the error that remains when every length is known
-            raise errors[len(self._assuming(1)) - 1] if errors else error
+        def assuming(epochs: int, steps_per_epoch: int) -> Run:
+            run, words = self, []
+            if total:
+                run = replace(run, steps=epochs * steps_per_epoch)
+                words += [f"The run is assumed to be {run.steps:,} steps; pass --steps"]
+            if epoch:
+                run = replace(run, length=run.length.assuming(steps_per_epoch))
+                how = "--count or --steps-per-epoch" if self.spacy else "--steps-per-epoch"
+                words += [f"An epoch is assumed to be {steps_per_epoch:,} steps; pass {how}"]
+            return replace(run, assumed=" ".join(f"{w} for its real length." for w in words))
 
-    def _assuming(self, epoch: int) -> list[Run]:
-        """The ways to fill in what is unknown, from the least assumed to the most."""
-        runs = [self]
-        if not self.knows_epochs:
-            length = copy.copy(self.length)
-            length.steps_per_epoch, length.counted = epoch, {}
-            how = "--count or " * self.spacy + "--steps-per-epoch"
-            words = f"An epoch is assumed to be {epoch:,} steps; pass {how} for its real length."
-            runs.append(replace(self, length=length, assumed=words))
-        if not self.spacy and not self.has_end:
-            steps = 10 * int(self.length.steps_per_epoch or epoch)
-            words = f"The run is assumed to be {steps:,} steps; pass --steps for its real length."
-            runs += [
-                replace(run, steps=steps, assumed=f"{words} {run.assumed or ''}".strip())
-                for run in runs
-            ]
-        return runs[1:]
+        def length(epochs: int, steps_per_epoch: int) -> RunLength:
+            return assuming(epochs, steps_per_epoch).at(section)
+
+        for epochs in _EPOCHS_IN_A_RUN:
+            if found := needs.possible_epochs(partial(length, epochs)):
+                return [assuming(epochs, steps_per_epoch) for steps_per_epoch in found]
+        return [assuming(10, 1000)]
 
 
 def read_run(

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._config.reading import ConfigSource
-from ..._config.sections import entry, require
+from ..._config.sections import RATE_SECTION, entry, require
 from ..._core import arguments
-from ..._core.lengths import within
-from ...configs import RATE_SECTION
+from ..._core.calls import curve_of, fitted, needs
 from ...errors import ScheduleError
 from ...expressions import parse
 from ...integrations.spacy._config.defaults import load_filled
@@ -21,7 +20,7 @@ from .parts import ComponentPart, Part, read_parts, role
 from .runs import Run, read_run
 from .traces import Trace, natural_steps, trace
 
-Source = ConfigSource | ScheduleLike
+Drawable = ConfigSource | ScheduleLike
 
 _LAZY_STEPS = 10**7 + 1
 
@@ -47,17 +46,18 @@ class Series:
         named = {"batch": "batch size", "dropout": "dropout", "rate": "learn_rate"}
         return named.get(self.role, self.section.rpartition(".")[2])
 
-    def trace(self, steps: int | None = None) -> Trace:
+    def trace(self, steps: int | None = None, *, thin: bool = True) -> Trace:
         """Its first `steps` values: by default the run's, or else as many as it takes."""
         total = self.updates if steps is None else arguments.whole("steps", steps, least=1)
-        found = trace(self.schedule, total or natural_steps(self.schedule), lazy_limit=_LAZY_STEPS)
+        curve = curve_of(self.schedule)
+        found = trace(curve, total or natural_steps(curve), lazy_limit=_LAZY_STEPS, thin=thin)
         if found.failure:
             raise ScheduleError(found.failure, file=self.source, section=self.section)
         return found
 
 
 def read_series(
-    sources: Iterable[Source],
+    sources: Iterable[Drawable],
     *,
     section: str | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -92,23 +92,17 @@ def read_series(
 
 
 def _of_schedule(source: Any, run: Run) -> Series:
-    if not isinstance(source, str):
-        schedule = as_schedule(source)
-        return Series(repr(schedule), "", schedule)
-
-    def build(run: Run) -> Schedule:
-        with within(run.at("")):
-            return parse(source)
-
-    schedule, run = next(run.attempts(build))
-    return Series(source, "", schedule, assumed=run.assumed)
+    schedule = parse(source) if isinstance(source, str) else as_schedule(source)
+    run = run.possible(needs(schedule))[0]
+    name = source if isinstance(source, str) else repr(schedule)
+    return Series(name, "", fitted(schedule, run.at("")), assumed=run.assumed)
 
 
 def _of_config(
     name: str, config: Mapping[str, Any], run: Run, section: str | None
 ) -> Iterator[Series]:
     for part in sorted(_chosen(config, section), key=lambda part: part.role != "rate"):
-        built, used = next(run.attempts(part.build))
+        built, used = next(part.fits(run))
         updates = None if part.section.startswith("pretraining.") else used.updates
         component = part.name if isinstance(part, ComponentPart) else None
         yield Series(

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...configs import RATE_SECTION
+from ..._config.sections import RATE_SECTION
 from ...errors import ScheduleError
+from ...expressions import parse
+from .._model.parts import Built, Part
 from .._model.runs import Run
-from ..blocks import block_of
 from ..findings import RULES, Problem
-from .lengths import Expression, Fix, fixes
+from . import lengths, plateaus, spacy
+from .fixes import Expression, Fix
 from .review import Found, review
 
 
@@ -30,7 +32,7 @@ class Adviser:
         """The first change that removes the problem and adds none, or else the rule's own words."""
         part = self.found[section, problem]
         before = {(place, each.rule) for place, each in self.found}
-        for fix in fixes(problem.rule, part, self.run) if part else ():
+        for fix in _fixes(problem.rule, part, self.run) if part else ():
             after = self._after(fix)
             if after is None or (section, problem.rule) in after:
                 continue
@@ -46,7 +48,7 @@ class Adviser:
             try:
                 config = self.config
                 for name, value in fix.items():
-                    new = block_of(value.text) if isinstance(value, Expression) else value
+                    new = parse(value.text).to_config() if isinstance(value, Expression) else value
                     config = _with(config, name.split("."), new)
                 limits = {name.removeprefix("training."): value for name, value in fix.items()}
                 found = review(config, self.run.changed(limits), self.trainer)
@@ -67,6 +69,15 @@ class Adviser:
                 place = f" in [{parent}]" * (parent != section)
                 settings.append(f"{key} = {json.dumps(value)}{place}")
         return " ".join([f"Set {' and '.join(settings)}."] * bool(settings) + commands)
+
+
+def _fixes(rule: str, part: Part, run: Run) -> Iterator[Fix]:
+    try:
+        built: Built | None = next(part.fits(run))[0]
+    except ScheduleError:
+        built = None
+    for rules in (plateaus, lengths, spacy):
+        yield from rules.fixes(rule, part, built, run)
 
 
 def _with(config: Any, keys: list[str], value: Any) -> Any:

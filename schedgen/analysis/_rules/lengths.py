@@ -1,59 +1,203 @@
-"""Changes to a config that might fix a problem, the most likely first. `advice` tries them."""
+"""The rules about whether a schedule is as long as its run, and their fixes."""
 
 from __future__ import annotations
 
 import itertools
 import json
+import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..._config.sections import entry, is_block, walk
+import numpy as np
+
+from ..._config.sections import entry
 from ..._core.calls import curve_of
-from ...configs import RATE_SECTION, build
-from ...errors import ScheduleError
+from ..._core.curves import Array, Curve
 from ...integrations.spacy._config.layout import DEFAULTS
 from .._model.parts import Built, ComponentPart, Part
 from .._model.runs import Run
-from .._model.traces import outlook, trace
-from .plateaus import patience_needed
+from .._model.traces import Outlook, Trace, outlook
+from ..findings import Problem
+from .fixes import Expression, Fix, blocks_in, in_training, usual_rate
 
+_IDLE = 0.05  # of the run
+_UNFINISHED = 0.1  # of the decay's height
+_MANY_EPOCHS = 1000  # beside early stopping, a larger `max_epochs` stands for no limit
 _LENGTH_RULES = ("zero-rate", "short-decay", "unfinished-decay", "negative-rate", "unreached-phase")
 _DECAYS = tuple(f"schedgen.{name}.v1" for name in ("linear", "cosine", "ramp", "polynomial"))
 _MOST_PLACES = 2
 _SHORTEST_RUN = 100  # a schedule that ends sooner tells nothing of how long the run should be
-_TRANSFORMER_PEAK = 5e-5
 
 
-class Expression(NamedTuple):
-    """A whole block, as `schedgen config` takes it."""
+def judge_length(curve: Curve, seen: Trace, ahead: Outlook, run: Run) -> Iterator[Problem]:
+    """Whether a rate's decay and warmup suit the run."""
+    known = run.updates is not None
+    if not ahead.unbounded:
+        zero = list(_zero(seen, run)) if known or run.endless else []
+        yield from zero or _over_at_once(ahead, run)
+        if known and not seen.failure:
+            yield from _long_warmup(seen)
+            yield from _unfinished(curve, seen, ahead)
+    yield from _early_stopping(ahead, run)
+    yield from _unknown_length(ahead, run)
 
-    text: str
+
+def unreached(curve: Curve, seen: Trace) -> Iterator[Problem]:
+    missed = [
+        point.t
+        for point in curve.breaks()
+        if point.kind in ("phase", "milestone") and point.t > seen.total - 1
+    ]
+    if missed:
+        yield Problem(
+            "unreached-phase",
+            f"a phase begins at step {missed[0]:,.0f}, but the run's last step is "
+            f"{seen.total - 1:,}.",
+            "Move it earlier, or lengthen the run.",
+        )
 
 
-Fix = dict[str, Any]
-"""New values by dotted name."""
+def _idle(values: Array) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+    """Zero in effect: nothing beside the peak, or held at a ten-thousandth of it."""
+    size = np.abs(values)
+    return (size <= 1e-9 * size.max()) | ((size <= 1e-4 * size.max()) & (size == size[-1]))  # type: ignore[no-any-return]
 
 
-def fixes(rule: str, part: Part, run: Run) -> Iterator[Fix]:
-    try:
-        built, _ = next(run.attempts(part.build))
-    except ScheduleError:
-        if rule == "build":
-            yield from _unusable_length(part, run)
+def _end_with(run: Run) -> str:
+    if run.updates is None:
+        return "Make the schedule as long as the run, or end it above zero."
+    return f"Make the schedule end with the run, at step {run.updates - 1:,}."
+
+
+def _zero(seen: Trace, run: Run) -> Iterator[Problem]:
+    idle, widths = _idle(seen.values), np.diff(seen.steps, append=seen.covered)
+    inner = widths[1:-1][idle[1:-1]].sum()  # a warmup begins at zero, and a decay ends there
+    if not inner or inner < _IDLE * seen.covered:
         return
-    if rule == "plateau-mode":
-        yield {f"{s}.mode": "max" for s, b in _blocks(part) if b.get("mode") == "min"}
+    idle[[0, -1]] &= idle[[1, -2]]
+    count = widths[idle].sum()
+    if run.endless:
+        extent = "and nothing ends this run"
+    else:
+        read = "" if seen.covered == seen.total else "the first "
+        extent = f"for {count:,.0f} of {read}{seen.covered:,} steps ({count / seen.covered:.0%})"
+    if run.epochs_may_end_it:
+        extent += f", unless max_epochs = {run.max_epochs} ends the run first"
+    yield Problem(
+        "zero-rate",
+        f"the rate is {'all but zero' if seen.values[idle].any() else 'zero'} from step "
+        f"{seen.steps[idle.argmax()]:,.0f}, {extent}.",
+        _end_with(run),
+    )
+
+
+def _over_at_once(ahead: Outlook, run: Run) -> Iterator[Problem]:
+    """A decay that is too short for any run, as when its length is 0 or `max_epochs`."""
+    if ahead.settles is None or ahead.peak < 0 or (ahead.final > 0 and not ahead.decays):
+        return
+    dead = bool(_idle(np.array([ahead.peak, ahead.final]))[1])
+    epochs = 0 if run.max_epochs > _MANY_EPOCHS and run.patience else max(run.max_epochs, 0)
+    falls = ahead.settles - ahead.peak_step
+    unknown = run.updates is None or run.epochs_may_end_it
+    early = (run.updates or math.inf) > 2 * ahead.settles
+    if dead and unknown and (falls <= epochs + 1 or (not epochs and ahead.settles < run.patience)):
+        limit = f"max_epochs = {epochs}" if epochs else f"patience = {run.patience}"
+        until = f", and the run goes on until {limit} ends it" if run.spacy else ""
+        message = f"the rate is zero from step {ahead.settles:,}{until}."
+        yield Problem("zero-rate", message, _end_with(run))
+    elif not dead and early and 1 < falls <= epochs + 1 and epochs <= _MANY_EPOCHS:
+        yield Problem(
+            "short-decay",
+            f"the decay is over at step {ahead.settles:,}, in a run of {epochs} epochs. A plain "
+            "number counts updates, not epochs.",
+            f'Write lengths such as "{epochs} epochs".',
+        )
+
+
+def _long_warmup(seen: Trace) -> Iterator[Problem]:
+    falls = np.flatnonzero(np.diff(seen.values) < 0)
+    top = int(seen.values[: falls[0] + 1 if len(falls) else None].argmax())
+    rises = seen.steps[top] - seen.steps[0]
+    if rises > seen.total / 2 and seen.values[0] < seen.values[top] / 2:
+        yield Problem(
+            "long-warmup",
+            f"the rate rises for {rises:,.0f} of the run's {seen.total:,} steps "
+            f"({rises / seen.total:.0%}).",
+            "Shorten the warmup: a tenth of the run is usual.",
+        )
+
+
+def _unfinished(curve: Curve, seen: Trace, ahead: Outlook) -> Iterator[Problem]:
+    if seen.covered < seen.total:
+        return
+    values, last = ahead.trace.values, seen.values[-1]
+    left, height = last - ahead.final, ahead.peak - ahead.final
+    if (ahead.settles or 0) > seen.total and left > _UNFINISHED * height > 0:
+        yield Problem(
+            "unfinished-decay",
+            f"the run stops at step {seen.total - 1:,} with the rate at {last:.4g} "
+            f"({last / ahead.peak:.0%} of its peak), but the decay goes on to step "
+            f"{ahead.settles:,}.",
+            f"Make the schedule end with the run, at step {seen.total - 1:,}.",
+        )
+    elif curve.lazy and np.ptp(seen.values) == 0:
+        changes = (values != last) & (ahead.trace.steps >= seen.total)
+        if changes.any():
+            yield Problem(
+                "unreached-phase",
+                f"the rate first changes at step {changes.argmax():,}, but the run's last step "
+                f"is {seen.total - 1:,}.",
+                "Move that earlier, or lengthen the run.",
+            )
+
+
+def _early_stopping(ahead: Outlook, run: Run) -> Iterator[Problem]:
+    """Only where a stop is likely to cost the decay. Any patience at all could."""
+    if not ahead.decays or not 0 < run.patience < min(ahead.settles or 0, run.updates or math.inf):
+        return
+    at_peak = ahead.trace.steps[ahead.trace.values == ahead.peak]
+    held = at_peak[-1] - at_peak[0] if (np.diff(at_peak) == 1).all() else 0
+    if (misses := math.ceil(run.patience / run.eval_frequency)) <= 2:
+        why = f"{('one evaluation', 'two evaluations')[misses - 1]} without a gain"
+    elif held >= run.patience:
+        why = f"a stall in the {held:,.0f} steps at the peak"
+    else:
+        return
+    yield Problem(
+        "early-stopping",
+        f"with patience = {run.patience}, {why} will stop the run before the decay ends at step "
+        f"{ahead.settles:,}, and much of a decay's gain comes last.",
+        "Raise patience.",
+    )
+
+
+def _unknown_length(ahead: Outlook, run: Run) -> Iterator[Problem]:
+    if run.updates is not None and not run.epochs_may_end_it:
+        return
+    end = f" The rate reaches {ahead.final:.3g} at step {ahead.settles:,}." if ahead.decays else ""
+    if run.max_epochs > 0:
+        why = f"max_epochs = {run.max_epochs} counts epochs"
+        fix = f"Pass {'--count or ' * run.spacy}--steps-per-epoch to check against it."
+    else:
+        why = "only patience ends it" if run.patience else "nothing sets it"
+        fix = "Pass the number of steps (--steps, or steps= in Python) to check against it."
+    yield Problem("unknown-length", f"the run's length is not known: {why}.{end}", fix)
+
+
+def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
+    """Changes that might remove a problem, the likeliest first. `built` is `None` if it failed."""
+    if built is None:
+        yield from _unusable_length(part, run) if rule == "build" else ()
     elif rule == "long-warmup":
         yield from _shorter_warmup(part, run)
     elif rule in _LENGTH_RULES and part.is_schedule:
         yield from _matching_lengths(rule, part, built, run)
-    elif run.spacy:
-        yield from _spacy_settings(rule, part, built, run)
-
-
-def _blocks(part: Part) -> list[tuple[str, Any]]:
-    found = walk(part.value, part.section) if isinstance(part.value, Mapping) else ()
-    return [(section, block) for section, block in found if is_block(block)]
+    elif rule == "early-stopping" and run.spacy and run.has_end:
+        yield in_training({"patience": 0})
+    elif rule in ("early-stopping", "unknown-length") and run.spacy and not run.has_end:
+        ahead = outlook(curve_of(built.schedule), 0)
+        if ahead.decays and (ahead.settles or 0) >= _SHORTEST_RUN:
+            yield from itertools.islice(_ending_at(ahead.settles or 0), 2)
 
 
 def _is_ours(block: Mapping[str, Any]) -> bool:
@@ -63,7 +207,7 @@ def _is_ours(block: Mapping[str, Any]) -> bool:
 def _totals(part: Part) -> list[tuple[str, str, Any]]:
     """The arguments that say when a decay ends, the last first: section, key and block."""
     found = []
-    for section, block in _blocks(part):
+    for section, block in blocks_in(part):
         keys = ("total_steps", "num_steps", *["steps"] * (block["@schedules"] in _DECAYS))
         found += [(section, key, block) for key in keys if key in block]
     return found[::-1][:_MOST_PLACES]
@@ -71,7 +215,7 @@ def _totals(part: Part) -> list[tuple[str, str, Any]]:
 
 def _steps_done(part: Part) -> int:
     """The updates before a resumed run, which its schedule's lengths include."""
-    states = [b for _, b in _blocks(part) if b["@schedules"] == "schedgen.resumed.v1"]
+    states = [b for _, b in blocks_in(part) if b["@schedules"] == "schedgen.resumed.v1"]
     return sum(step for block in states if type(step := entry(block, "state.step")) is int)
 
 
@@ -99,7 +243,7 @@ def _with_an_end(part: Part, run: Run) -> Iterator[Fix]:
     """`_whole_run`, and spaCy's default length for a run that has none."""
     limits = {} if run.has_end or not run.spacy else {"max_steps": DEFAULTS["max_steps"]}
     for fix in _whole_run(part, run.changed(limits)):
-        yield fix | _in_training(limits)
+        yield fix | in_training(limits)
 
 
 def _unusable_length(part: Part, run: Run) -> Iterator[Fix]:
@@ -107,11 +251,11 @@ def _unusable_length(part: Part, run: Run) -> Iterator[Fix]:
     if any(block[key] in (0, "100%") for _, key, block in _totals(part)):
         yield from _with_an_end(part, run)
         if run.spacy and not run.has_end:
-            yield _in_training({"max_steps": DEFAULTS["max_steps"]})
+            yield in_training({"max_steps": DEFAULTS["max_steps"]})
 
 
 def _matching_lengths(rule: str, part: Part, built: Built, run: Run) -> Iterator[Fix]:
-    ahead = outlook(built.schedule, run.updates or 0)
+    ahead = outlook(curve_of(built.schedule), run.updates or 0)
     end = ahead.settles or 0
     with_schedule = end >= _SHORTEST_RUN and end - ahead.peak_step > 1 and run.spacy
     if with_schedule and not run.has_end:
@@ -132,7 +276,7 @@ def _matching_lengths(rule: str, part: Part, built: Built, run: Run) -> Iterator
     if with_schedule and run.has_end:
         yield from _ending_at(end)
     if part.role == "rate" and run.spacy and not isinstance(part, ComponentPart) and ahead.peak > 0:
-        yield {part.section: _usual_rate(ahead.peak, run)}
+        yield {part.section: usual_rate(ahead.peak, run)}
 
 
 def _keeps_the_block(fix: Fix) -> bool:
@@ -141,21 +285,11 @@ def _keeps_the_block(fix: Fix) -> bool:
 
 def _ending_at(step: int) -> Iterator[Fix]:
     for more in ({}, {"patience": 0}, {"max_epochs": 0}):
-        yield _in_training({"max_steps": step, **more})
-
-
-def _in_training(limits: Mapping[str, int]) -> Fix:
-    return {f"training.{key}": value for key, value in limits.items()}
-
-
-def _usual_rate(peak: float, run: Run) -> Expression:
-    if run.has_end:
-        return Expression(f'warmup_linear({peak:.3g}, "10%", "100%")')
-    return Expression(f"warmup({peak:.3g}, 250)")
+        yield in_training({"max_steps": step, **more})
 
 
 def _earlier_milestones(part: Part, updates: int) -> Iterator[Fix]:
-    for section, block in _blocks(part):
+    for section, block in blocks_in(part):
         steps = block.get("milestones")
         if isinstance(steps, list) and steps and all(type(step) is int for step in steps):
             last, before = steps[-1], [0, *steps][-2]
@@ -164,34 +298,9 @@ def _earlier_milestones(part: Part, updates: int) -> Iterator[Fix]:
 
 
 def _shorter_warmup(part: Part, run: Run) -> Iterator[Fix]:
-    for section, block in _blocks(part):
+    for section, block in blocks_in(part):
         key = "steps" if block["@schedules"] == "schedgen.warmup.v1" else "warmup_steps"
         if key in block and run.spacy and _is_ours(block) and not _steps_done(part):
             yield {f"{section}.{key}": "10%"}
         elif key in block and run.updates:
             yield {f"{section}.{key}": (run.updates + _steps_done(part)) // 10}
-
-
-def _spacy_settings(rule: str, part: Part, built: Built, run: Run) -> Iterator[Fix]:
-    schedule = built.schedule
-    if rule in ("plateau-late", "early-stopping") and curve_of(schedule).trackers:
-        yield _in_training({"patience": patience_needed(schedule, run)})
-    if rule == "early-stopping" and run.has_end:
-        yield _in_training({"patience": 0})
-    elif rule in ("early-stopping", "unknown-length") and not run.has_end:
-        ahead = outlook(schedule, 0)
-        if ahead.decays and (ahead.settles or 0) >= _SHORTEST_RUN:
-            yield from itertools.islice(_ending_at(ahead.settles or 0), 2)
-    elif rule == "transformer-rate":
-        yield from _gentler_rate(part, run)
-
-
-def _gentler_rate(part: Part, run: Run) -> Iterator[Fix]:
-    if not isinstance(part, ComponentPart):
-        yield {part.section: _usual_rate(_TRANSFORMER_PEAK, run)}
-    elif part.value.get("learn_rate") is not None:
-        yield {f"{part.section}.learn_rate": _TRANSFORMER_PEAK}
-    else:
-        base, _ = next(run.attempts(lambda run: build(part.base, RATE_SECTION, run.at(""))))
-        peak = trace(base, DEFAULTS["max_steps"]).values.max()
-        yield {f"{part.section}.scale": float(f"{_TRANSFORMER_PEAK / peak:.1g}")}

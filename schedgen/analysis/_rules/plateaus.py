@@ -12,8 +12,10 @@ from ..._core.curves import Curve
 from ..._core.lazy import Remembered
 from ...integrations.spacy._config.layout import LOGGER, find_logger
 from ...schedule import Schedule
+from .._model.parts import Built, Part
 from .._model.runs import Run
 from ..findings import Problem
+from .fixes import Fix, blocks_in, in_training
 
 _MOST_OBJECTS = 1000
 
@@ -54,7 +56,7 @@ def _in_iterator(curve: Curve) -> bool:
     return False
 
 
-def patience_needed(schedule: Schedule, run: Run) -> int:
+def _patience_needed(schedule: Schedule, run: Run) -> int:
     """A value for `training.patience` that lets every plateau reduce the value and see a gain."""
     misses = max(tracker.patience * tracker.average for tracker in curve_of(schedule).trackers)
     return (misses + 2) * run.eval_frequency
@@ -97,5 +99,14 @@ def in_spacy(
                 f"the first reduction takes {misses} evaluations without a gain, or {wait:,} "
                 f"steps, but training.patience = {run.patience} "
                 f"{'always stops' if always else 'can stop'} the run by then.",
-                f"Raise that to {patience_needed(schedule, run)} or more.",
+                f"Raise that to {_patience_needed(schedule, run)} or more.",
             )
+
+
+def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
+    if built is None or not curve_of(built.schedule).trackers:
+        return
+    if rule == "plateau-mode":
+        yield {f"{s}.mode": "max" for s, block in blocks_in(part) if block.get("mode") == "min"}
+    elif rule in ("plateau-late", "early-stopping") and run.spacy:
+        yield in_training({"patience": _patience_needed(built.schedule, run)})

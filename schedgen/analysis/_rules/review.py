@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...configs import RATE_SECTION
+from ..._config.sections import RATE_SECTION
+from ..._core.calls import curve_of
 from ...errors import ScheduleError
 from ...integrations.spacy._config.schema import foreign_arguments
 from .._model.parts import Built, ComponentPart, Part, plain_parts, read_parts
@@ -28,7 +29,7 @@ def review(config: Mapping[str, Any], run: Run, trainer: str) -> Found:
             continue
         inherits = isinstance(part, ComponentPart) and part.key is None
         of_the_optimizer = {p.rule for section, p in found if section == RATE_SECTION and inherits}
-        for section, problem in _part(config, part, run, trainer):
+        for section, problem in review_part(config, part, run, trainer):
             repeated = problem.rule in of_the_optimizer and _follows_optimizer(part, problem)
             if not repeated or problem.rule == "transformer-rate":
                 found.setdefault((section, problem), part)
@@ -42,7 +43,7 @@ def _follows_optimizer(part: Part, problem: Problem) -> bool:
     )
 
 
-def _part(
+def review_part(
     config: Mapping[str, Any], part: Part, run: Run, trainer: str
 ) -> Iterator[tuple[str, Problem]]:
     try:
@@ -59,7 +60,7 @@ def _part(
 
 def _in_any_run(config: Mapping[str, Any], part: Part, run: Run, trainer: str) -> list[Problem]:
     """Where a length has to be assumed, only the problems that every assumption gives."""
-    attempts = run.attempts(part.build)
+    attempts = part.fits(run)
     built, first = next(attempts)
     problems = list(_judge(config, part, built, first, trainer))
     if first.assumed is None:
@@ -79,7 +80,7 @@ def _judge(
     if not part.is_schedule:
         if isinstance(part.value, str) and not run.spacy:
             yield Problem("build", f"{part.value!r} arrives as text.", "Write a bare number.")
-        yield from in_range(trace(schedule, 1), part.role)
+        yield from in_range(trace(curve_of(schedule), 1), part.role)
         if part.role == "rate" and schedule.value == 0:
             yield Problem("zero-rate", "the rate is zero, so nothing is learnt.", "Raise it.")
         return

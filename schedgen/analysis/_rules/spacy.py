@@ -8,19 +8,31 @@ from typing import Any
 
 from ..._config.files import PathLike
 from ..._config.reading import read_config
-from ..._config.sections import entry
-from ...configs import RATE_SECTION
-from ...integrations.spacy._config.layout import SIZE_SECTION, component_blocks
+from ..._config.sections import RATE_SECTION, entry
+from ..._core.calls import curve_of
+from ...integrations.spacy._config.layout import (
+    COMPONENTS,
+    DEFAULTS,
+    DROPOUT,
+    LOGGER,
+    SIZE_SECTION,
+    component_blocks,
+)
 from ...integrations.spacy._config.pipeline import component_problem, pretrained_encoders
-from ...integrations.spacy._config.schema import Objection, objections
+from ...integrations.spacy._config.schema import Objection, OwnHooks, objections
+from ...integrations.spacy.callbacks import components, dropout
+from ...integrations.spacy.loggers import logger
 from .._model.parts import Built, ComponentPart, Part
 from .._model.runs import Run, rejected_limits
 from .._model.traces import trace
 from ..findings import Problem
+from .fixes import Fix, usual_rate
 
+_HOOKS: OwnHooks = {LOGGER: logger, DROPOUT: dropout, COMPONENTS: components}
 _RULE_FOR = {"rejected": "build", "unportable": "unportable", "unchecked": "coverage"}
 _TOO_HIGH_AT_ONCE = 5e-4  # for a pretrained transformer under Adam: ten times the usual peak
 _TOO_HIGH = 3e-3
+_TRANSFORMER_PEAK = 5e-5
 _FIRST_STEPS = 20_000
 
 
@@ -31,7 +43,7 @@ def as_problem(objection: Objection) -> Problem:
 def judge_config(config: Mapping[str, Any]) -> Iterator[tuple[str, Problem]]:
     """What spaCy would reject, each problem with its section."""
     yield from (("training", Problem("build", message)) for message in rejected_limits(config))
-    yield from ((each.section, as_problem(each)) for each in objections(config))
+    yield from ((each.section, as_problem(each)) for each in objections(config, _HOOKS))
     for name, section, settings in component_blocks(config):
         if message := component_problem(config, name, settings):
             yield section, Problem("component", message)
@@ -87,7 +99,8 @@ def encoders_of(config: Mapping[str, Any], part: Part) -> list[str]:
 
 
 def _transformer_rate(name: str, built: Built, run: Run) -> Iterator[Problem]:
-    values = trace(built.schedule, min(run.updates or _FIRST_STEPS, built.thaw + _FIRST_STEPS))
+    steps = min(run.updates or _FIRST_STEPS, built.thaw + _FIRST_STEPS)
+    values = trace(curve_of(built.schedule), steps)
     rates = values.values[values.values > 0]
     if len(rates) and rates[0] >= _TOO_HIGH_AT_ONCE:
         how = f"starts at a rate of {rates[0]:.3g} with no warmup"
@@ -100,3 +113,16 @@ def _transformer_rate(name: str, built: Built, run: Run) -> Iterator[Problem]:
         f"the pretrained transformer in {name!r} {how}, which can destroy what it has learnt.",
         "Warm up to a peak of about 0.00005.",
     )
+
+
+def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
+    if rule != "transformer-rate":
+        return
+    if not isinstance(part, ComponentPart):
+        yield {part.section: usual_rate(_TRANSFORMER_PEAK, run)}
+    elif part.value.get("learn_rate") is not None:
+        yield {f"{part.section}.learn_rate": _TRANSFORMER_PEAK}
+    else:
+        base, _ = next(Part(RATE_SECTION, "rate", part.base).fits(run))
+        peak = trace(curve_of(base.schedule), DEFAULTS["max_steps"]).values.max()
+        yield {f"{part.section}.scale": float(f"{_TRANSFORMER_PEAK / peak:.1g}")}

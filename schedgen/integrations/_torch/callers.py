@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import math
+import sys
+import traceback
+from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from ..._core.lengths import RunLength
-from ..._core.stack import frames
 from ...errors import ScheduleError
 
 _LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 
 
+def _frames() -> Iterator[tuple[str, FrameType]]:
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        yield frame.f_globals.get("__name__", ""), frame
+
+
 def _calling(*modules: str) -> Any:
     """The nearest object whose method, defined in one of `modules`, is running. Or `None`."""
-    for module, frame in frames():
+    for module, frame in _frames():
         if module in modules and "self" in frame.f_locals:
             return frame.f_locals["self"]
     return None
 
 
 def inside_lightning() -> bool:
-    return any(module.startswith(_LIGHTNING) for module, _ in frames())
+    return any(module.startswith(_LIGHTNING) for module, _ in _frames())
 
 
 def lightning_trainer() -> Any:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import ScheduleError, brief
-from .._sources import is_per_group
 from . import fields
 from .fields import Group
 from .layout import Layout, base_rate, same, warn
@@ -85,3 +84,8 @@ def _start(layout: Layout, group: Group, key: str) -> float:
         return float(fields.read(group, key))
     scale = float(group["lr_scale"]) if layout.is_prescaled(group) else 1
     return base_rate(group) / (scale or 1)
+
+
+def is_per_group(source: object) -> bool:
+    """Whether this is a dict of schedules, rather than the dict that describes one."""
+    return isinstance(source, Mapping) and "@schedules" not in source

@@ -1,11 +1,18 @@
-"""A pickled `Scheduler`: its schedules and plain data, and no private class."""
+"""Pickles: a `Scheduler` as its schedules and plain data, and schedules under `weights_only`."""
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from ..._core import state as states
+from ..._core.calls import rebuild
+from ...errors import brief
+from ...registration import THINC_NAMES, get
+from ...schedule import restore
 from .layout import Layout
 
 VERSION = 2
@@ -38,3 +45,22 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
         "attributes": old | {"_origins": dict.fromkeys(names, 0), "_offset": 0},
         "layout": layout | {"names": names, "original": count, "known": count},
     }
+
+
+def allow_loading() -> None:
+    """Let `torch.load(weights_only=True)` build schedgen's and thinc's schedules, and no others.
+
+    Lightning pickles a module's hyperparameters into its checkpoints, and reads them that way.
+    """
+
+    def trusted(name: str) -> Any:
+        if not str(name).startswith("schedgen.") and name not in THINC_NAMES:
+            raise pickle.UnpicklingError(
+                f"the schedule {brief(name)} is not built in, so loading it would run other code. "
+                "If you trust the file, load it with weights_only=False."
+            )
+        return get(name)
+
+    trusted.__module__, trusted.__name__, trusted.__qualname__ = get.__module__, "get", "get"
+    if hasattr(torch.serialization, "add_safe_globals"):
+        torch.serialization.add_safe_globals([restore, rebuild, trusted])

@@ -14,10 +14,8 @@ class Reporter:
     _warned = False
 
     def _report(self, schedulers: Iterable[Any], metrics: Mapping[str, Any]) -> None:
-        from ..torch import Scheduler
-
         unwrapped = [getattr(each, "scheduler", each) for each in schedulers]  # Accelerate wraps
-        ours = [each for each in unwrapped if isinstance(each, Scheduler)]
+        ours = [each for each in unwrapped if hasattr(each, "observe")]
         if not ours:  # Lightning's weight averaging swaps it out
             self._warn("the trainer has no schedgen Scheduler now, so nothing is reported.")
         elif self.metric not in metrics:

@@ -9,7 +9,6 @@ from typing import Any
 from torch.optim import Optimizer
 
 from ..._core.running import ScheduleSet
-from .._metrics import active_plateaus
 from . import callers
 from .layout import warn
 from .reporting import Reporter
@@ -68,7 +67,7 @@ class Watch:
     def _check_metric(self) -> None:
         if not self.expects_metric or self.steps < _SHORTEST_RUN:
             return
-        seen = [tracker.progress for tracker in active_plateaus(self._running)]
+        seen = [tracker.progress for tracker in self._running.listening()]
         if seen and all(each.best is None and not each.pending for each in seen):
             self.expects_metric = False
             warn(

@@ -2,111 +2,17 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ..._core import arguments as check
-from ..._core.calls import curve_of
-from ..._core.stack import resolving_section
+from ..._core.calls import fitted, needs
 from ...errors import ScheduleError
-from ...schedule import Schedule, coerce
+from ...schedule import coerce
 from ._config.layout import CALLBACK_SECTION, COMPONENTS
-from ._hooks.settings import Settings, read_settings
-from ._hooks.updates import ComponentUpdate, DropoutUpdate, Update
-from ._length.callers import in_run
-
-_CHECKED_STEPS = 10**6
-
-BeforeUpdate = Callable[[Any, dict[str, Any]], None]
-
-
-class Callback:
-    """Stands in for `nlp.update` during a run, and leaves the pipeline as it was afterwards.
-
-    `schedules` are named by their sections, counted from the callback's own.
-    """
-
-    schedules: dict[str, Schedule]
-
-    def __init__(self, before_update: Any) -> None:
-        if before_update is not None and not callable(before_update):
-            raise check.refuse("before_update", before_update, "must be a @callbacks block.")
-        self.before_update: BeforeUpdate | None = before_update
-        self._update: Any = None
-        self._section = f"training.{resolving_section() or 'before_update'}"
-
-    def __call__(self, nlp: Any, info: dict[str, Any]) -> None:
-        if self._update is None or self._update.nlp is not nlp:
-            self._check_run(nlp.config.interpolate()["training"]["max_steps"])
-            self._update = self._stand_in(nlp)
-            weakref.finalize(self, self._update.remove)
-        values = {key: next(schedule) for key, schedule in self.schedules.items()}
-        for key, value in values.items():
-            self._check(key, value, self.schedules[key].step - 1)
-        self._apply(values, info)
-        if self.before_update is not None:
-            self.before_update(nlp, info)
-
-    def _stand_in(self, nlp: Any) -> Update:
-        raise NotImplementedError
-
-    def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
-        raise NotImplementedError
-
-    def _check_run(self, max_steps: int) -> None:
-        """Raise before the first update for a value that would otherwise fail late in the run."""
-        for key, schedule in self.schedules.items():
-            steps = 1 if curve_of(schedule).lazy else min(max(max_steps, 0) + 1, _CHECKED_STEPS)
-            values = schedule.values(steps)
-            first = int(((values < 0) | (values >= _limit(key))).argmax())
-            self._check(key, values[first], first)
-
-    def _check(self, key: str, value: float, step: int) -> None:
-        if not 0 <= value < _limit(key):
-            rule = "A dropout rate must be at least 0 and under 1."
-            raise ScheduleError(
-                f"gives {value:g} at step {step}. "
-                + (rule if _limit(key) == 1 else "It must be at least 0."),
-                section=f"{self._section}.{key}",
-            )
-
-
-def _limit(key: str) -> float:
-    return 1 if key == "schedule" or key.endswith(".dropout") else float("inf")
-
-
-class Dropout(Callback):
-    def __init__(self, schedule: Schedule, before_update: Any = None) -> None:
-        super().__init__(before_update)
-        self.schedule, self.schedules = schedule, {"schedule": schedule}
-        self._check("schedule", schedule.value, schedule.step)
-
-    def _stand_in(self, nlp: Any) -> Update:
-        return DropoutUpdate(nlp)
-
-    def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
-        self._update.drop = float(values["schedule"])
-
-
-class Components(Callback):
-    def __init__(self, settings: dict[str, Settings], before_update: Any = None) -> None:
-        super().__init__(before_update)
-        self.settings = settings
-        self.schedules = {
-            f"components.{name}.{key}": schedule
-            for name, own in settings.items()
-            for key, schedule in own.schedules.items()
-        }
-        self._check_run(0)
-
-    def _stand_in(self, nlp: Any) -> Update:
-        return ComponentUpdate(nlp, self.settings, f"{self._section}.components")
-
-    def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
-        for name, own in self.settings.items():
-            current = {key: values[f"components.{name}.{key}"] for key in own.schedules}
-            self._update.prepare(name, current, frozen=info["step"] < own.frozen_steps)
+from ._hooks.callbacks import Components, Dropout
+from ._hooks.settings import read_settings
+from ._length.callers import resolving_section, run_for
 
 
 def dropout(schedule: Any, before_update: Any = None) -> Dropout:
@@ -117,7 +23,8 @@ def dropout(schedule: Any, before_update: Any = None) -> Dropout:
         before_update: Another callback, which is called after this one.
     """
     try:
-        return Dropout(coerce("schedule", schedule), before_update)
+        given = coerce("schedule", schedule)
+        return Dropout(fitted(given, run_for(needs(given), CALLBACK_SECTION)), before_update)
     except ScheduleError as error:
         raise error.located(section=error.section or CALLBACK_SECTION, function="dropout") from None
 
@@ -134,12 +41,8 @@ def components(components: Any, before_update: Any = None) -> Components:
     try:
         if not isinstance(components, Mapping):
             raise check.refuse("components", components, "must have a section for each component.")
-        settings = in_run(
-            lambda: {
-                name: read_settings(values, f"{section}.components.{name}")
-                for name, values in components.items()
-            }
-        )
+        written = {n: read_settings(v, f"{section}.components.{n}") for n, v in components.items()}
+        settings = {name: own.fit(run_for(own.needs, section)) for name, own in written.items()}
         return Components(settings, before_update)
     except ScheduleError as error:
         raise error.located(section=error.section or section, function=COMPONENTS) from None

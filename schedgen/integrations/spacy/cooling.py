@@ -10,11 +10,11 @@ from typing import Any
 
 from ..._config.files import PathLike, read_json
 from ..._config.reading import load
-from ..._config.sections import entry, put
+from ..._config.sections import RATE_SECTION, entry, put
 from ..._core import arguments as check
 from ..._core import lengths
 from ...combinators import chain
-from ...configs import RATE_SECTION, build
+from ...configs import build
 from ...errors import ScheduleError
 from ...shapes import linear
 from . import training
@@ -25,6 +25,8 @@ from ._length.limits import SpacyRun
 from ._trainer import state as run_state
 from ._trainer.folder import BEST, LAST, STATE, RunFolder
 from ._trainer.loop import Loop
+from ._trainer.setup import initialize, read_spacy_config, setting_up
+from .resuming import fix_lengths
 from .training import Outcome
 
 
@@ -63,7 +65,7 @@ def cooldown(
         saved = run_state.read(folder.state) if folder.continues(resume, force) else None
         if saved is not None and not saved.cooldown:
             raise ScheduleError("holds a run that is no cooldown. Name a new folder.", file=output)
-        with training.setting_up(code, gpu_id):
+        with setting_up(code, gpu_id):
             begin = _from_run if (source / STATE).exists() else _from_model
             loop, config, identity = begin(source, saved, steps, step, overrides or {}, gpu_id)
         outcome = training.run(loop, folder, config, identity)
@@ -114,7 +116,7 @@ def _from_run(
 ) -> tuple[Loop, Any, dict[str, Any]]:
     saved = own or run_state.read(source / STATE)
     config = _stored_config(saved, overrides)
-    nlp = training.initialize(config, gpu_id)
+    nlp = initialize(config, gpu_id)
     if own is None:
         last = saved.progress["step"]
         counted = {epochs: updates for epochs, updates in saved.epochs}
@@ -139,7 +141,7 @@ def _from_model(
     import spacy
     from thinc.api import set_gpu_allocator
 
-    config = training.read_config(source / "config.cfg", overrides)
+    config = read_spacy_config(source / "config.cfg", overrides)
     if gpu_id >= 0 and (allocator := config.interpolate()["training"]["gpu_allocator"]):
         set_gpu_allocator(allocator)
     nlp = spacy.load(source)
@@ -187,8 +189,7 @@ def _last_step(
 
 
 def _length(steps: int | str, updates: int) -> int:
-    with lengths.within(lengths.RunLength(updates)):
-        count = lengths.steps_of("cooldown: steps", steps)
+    count = lengths.steps_of("cooldown: steps", steps, lengths.RunLength(updates))
     return check.whole("cooldown: steps", count, least=1)
 
 
@@ -203,8 +204,8 @@ def _cool(
     """Rewrite the pipeline's `[training]`, so that the rates of step `last` fall to zero."""
     config = nlp.config.interpolate()
     run = SpacyRun(copy.deepcopy(config), nlp)
-    run.counted |= counted
-    config["training"] = settings = run.fixed("training", config["training"])
+    fix_lengths(config, counted, lambda: nlp)
+    settings = config["training"]
 
     def value(section: str, schedule: Any) -> float:
         if section in states:
@@ -219,7 +220,7 @@ def _cool(
     rates = [base := (used or {}).get("learn_rate", base)]
     put(config, RATE_SECTION, falling(base))
     for name, section, block in component_blocks(config):
-        own = read_settings(block, section)
+        own = read_settings(block, section).fit(run)
         for key in {"scale", "learn_rate"} & set(own.schedules):
             now = value(f"{section}.{key}", own.schedules[key])
             if used and (key == "learn_rate" or base):  # a later reduction was never used

@@ -6,7 +6,7 @@ import copy
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,13 @@ from ..._config.reading import load
 from ..._config.sections import REFERENCE, entry, put, walk
 from ..._config.writing import format_block
 from ..._core import arguments as check
+from ..._core.calls import call_of, fitted, needs
+from ..._core.lengths import Needs, RunLength
 from ...configs import build
 from ...errors import ScheduleError
 from ._config.layout import component_blocks, find_logger, max_steps_for, scheduled, updates_of
 from ._hooks import checkpoints
+from ._hooks.settings import read_settings
 from ._length.limits import SpacyRun
 from ._trainer.folder import STATE
 
@@ -77,7 +80,7 @@ def resume(
     config = json.loads(json.dumps(load(folder / "config.cfg")))
     saved = checkpoints.load(folder)
     last = checkpoints.last_step(Path(checkpoint), config, saved, step)
-    _fix_lengths(config, folder, saved)
+    fix_lengths(config, saved.epochs if saved else {}, lambda: __import__("spacy").load(folder))
     logger = find_logger(config)
     started = logger[1].get("first_step", 0) if logger else 0
     if last < started:
@@ -112,20 +115,28 @@ def _survives_a_config(text: str) -> bool:
         return False
 
 
-def _fix_lengths(config: dict[str, Any], folder: Path, saved: checkpoints.Saved | None) -> None:
+def fix_lengths(
+    config: dict[str, Any], counted: Mapping[float, float], load: Callable[[], Any]
+) -> None:
     """Put the first run's numbers in place of "100%" and "1 epoch"."""
     run = SpacyRun(copy.deepcopy(config))
-    run.counted |= saved.epochs if saved else {}
-    try:
-        config["training"] = run.fixed("training", config["training"])
-    except ScheduleError:
-        if not run.consulted:
-            raise
-        import spacy
+    run.counted |= counted
 
-        # The logger saved no count. Counting is seeded, so it gives the same numbers again.
-        run.nlp = spacy.load(folder)
-        config["training"] = run.fixed("training", config["training"])
+    def fit(wanted: Needs, section: str) -> RunLength:
+        if not run.counted and run.lacks_epochs(wanted, section):
+            # The logger saved no count. Counting is seeded, so it gives the same numbers again.
+            run.nlp = load()
+        return run.at(section)
+
+    for section, block in walk(config["training"], "training"):
+        if str(block.get("@schedules")).startswith("schedgen."):
+            written = build(block, section)
+            call = call_of(fitted(written, fit(needs(written), section)))
+            block |= {k: v for k, v in call.arguments.items() if k in call.origin.lengths}
+    for _, section, block in component_blocks(config):
+        if "frozen_steps" in block:
+            own = read_settings(block, section)
+            block["frozen_steps"] = own.fit(fit(own.needs, section)).frozen_steps
 
 
 def _thaw(config: dict[str, Any], updates: int) -> dict[str, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import shutil
 import signal
 import sys
@@ -13,15 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from ..._config.files import PathLike
-from ..._config.reading import load
 from ..._config.sections import entry
-from ..._config.user_code import import_code
-from ...errors import ScheduleError, explain, need
 from ._config.layout import find_logger
+from ._hooks.logger import Watcher, handed_over
 from ._trainer import state as run_state
 from ._trainer.folder import BEST, LAST, STATE, RunFolder
 from ._trainer.loop import Loop
-from .loggers import Watcher
+from ._trainer.setup import initialize, read_spacy_config, setting_up
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def train(
         gpu_id: The GPU to use, or -1 for the CPU.
         code: A Python file that registers your functions.
     """
-    given = read_config(config, overrides)
+    given = read_spacy_config(config, overrides)
     folder = RunFolder(output)
     with folder.locked():
         saved = run_state.read(folder.state) if folder.continues(resume, force) else None
@@ -74,41 +73,6 @@ def train(
         if saved is not None and not loop.reached_limit:
             run_state.warn_of_jumps(loop, saved)
         return run(loop, folder, given, identity)
-
-
-def read_config(path: PathLike, overrides: Mapping[str, Any] | None) -> Any:
-    need("spacy", "spacy")
-    plain = {k: str(v) if isinstance(v, Path) else v for k, v in (overrides or {}).items()}
-    config = load(path, plain, interpolate=False)
-    if not {"nlp", "training"} <= set(config):
-        raise ScheduleError(
-            "is not a whole spaCy config: it needs [nlp] and [training].", file=path
-        )
-    return config
-
-
-@contextlib.contextmanager
-def setting_up(code: PathLike | None, gpu_id: int) -> Iterator[None]:
-    """Whatever spaCy raises before the first update becomes one line."""
-    import spacy
-
-    import_code(code)
-    try:
-        if gpu_id >= 0:
-            spacy.require_gpu(gpu_id)
-        yield
-    except ScheduleError:
-        raise
-    except Exception as error:
-        raise ScheduleError(f"spaCy cannot set up this run: {explain(error)}") from error
-
-
-def initialize(config: Any, gpu_id: int) -> Any:
-    from spacy.training.initialize import init_nlp
-    from spacy.util import load_config_from_str
-
-    text = config.to_str(interpolate=False)
-    return init_nlp(load_config_from_str(text), use_gpu=gpu_id)
 
 
 def start(loop: Loop, saved: run_state.Saved | None) -> dict[str, Any]:
@@ -137,7 +101,9 @@ def run(loop: Loop, folder: RunFolder, config: Any, identity: Mapping[str, Any])
             run_state.write(draft / STATE, loop, text, identity)
 
     with nlp.select_pipes(disable=training["frozen_components"]):
-        log_step, finalize = _logger(loop)(nlp, sys.stdout, sys.stderr)
+        context = contextvars.copy_context()
+        context.run(handed_over.set, (loop.live, loop.length.counted))
+        log_step, finalize = context.run(_logger(loop), nlp, sys.stdout, sys.stderr)
     try:
         with _caught_signals() as caught:
             for _, info, is_best in loop.updates():

@@ -14,14 +14,14 @@ from ..._core import arguments as check
 from ...errors import ScheduleError, brief
 from ...schedule import Schedule
 from ...shapes import ramp
-from .valleys import WINDOW, find_valley, has_diverged
+from .. import _policy as policy
+from .valleys import find_valley, has_diverged
 
-STEPS, START, END = 200, 1e-6, 100.0
 _MOST_STEPS = 5000
 
 
 @dataclass(frozen=True)
-class Curve:
+class LossCurve:
     rates: list[float]
     losses: list[float]
     valley: float | None
@@ -30,14 +30,14 @@ class Curve:
 
 @dataclass(frozen=True)
 class Sweep:
-    steps: int = STEPS
-    start: float = START
-    end: float = END
+    steps: int = policy.STEPS
+    start: float = policy.START
+    end: float = policy.END
     out_of_time: Callable[[], bool] = lambda: False
 
     @classmethod
     def checked(cls, function: str, steps: Any, start: Any, end: Any) -> Sweep:
-        steps = check.whole(f"{function}: steps", steps, least=2 * WINDOW)
+        steps = check.whole(f"{function}: steps", steps, least=2 * policy.WINDOW)
         start = check.positive(f"{function}: start", start)
         end = check.positive(f"{function}: end", end)
         if steps > _MOST_STEPS:
@@ -49,19 +49,22 @@ class Sweep:
     def rates(self) -> Schedule:
         return ramp(self.start, self.end, self.steps - 1, shape="geometric")
 
-    def measure(self, update: Callable[[float], Any]) -> Curve:
-        rates = self.rates().values(self.steps)
-        losses: list[float] = []
+    def measure(self, update: Callable[[float], Any]) -> LossCurve:
+        """A lone loss that is not finite is left out."""
+        rates, losses, bad = [], [], 0
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # overflow is what this looks for
-            for rate in rates.tolist():
+            for rate in self.rates().values(self.steps).tolist():
                 loss = _as_loss(update(rate))
-                losses += [loss] if math.isfinite(loss) else []
-                diverged = not math.isfinite(loss) or has_diverged(losses)
+                bad = 0 if math.isfinite(loss) else bad + 1
+                if not bad:
+                    rates.append(rate)
+                    losses.append(loss)
+                diverged = bad >= policy.BAD_LOSSES or has_diverged(losses)
                 if diverged or self.out_of_time():
                     break
-        rates = rates[: len(losses)]
-        return Curve(rates.tolist(), losses, *find_valley(rates, np.array(losses), diverged))
+        found = find_valley(np.array(rates), np.array(losses), diverged or bool(bad))
+        return LossCurve(rates, losses, *found)
 
 
 def _as_loss(value: Any) -> float:

@@ -9,22 +9,22 @@ import numpy as np
 
 from ...configs import build
 from ...errors import ScheduleError
-from ..jobs import Outline
+from .. import _policy as policy
+from .._spacy.outlines import Outline
 from .records import Record
 
-_BATCH_POWER = 0.8  # an update on twice the words takes less than twice as long
 _KNOWN_STEPS = 20_000  # after these, the batch size is taken to stay as it is
 
 
 class Costs:
     def __init__(self, outline: Outline, startup: float, seconds_per_step: float) -> None:
         self._startup, self._seconds_per_step = startup, seconds_per_step
-        self._work = np.cumsum(_relative_sizes(outline) ** _BATCH_POWER)
+        self._work = np.cumsum(_relative_sizes(outline) ** policy.BATCH_POWER)
 
     def work(self, steps: int, batch: float = 1) -> float:
         """The work in a run, in units of the config's first update."""
         beyond = max(steps - _KNOWN_STEPS, 0) * (self._work[-1] - self._work[-2])
-        return float((self._work[min(steps, _KNOWN_STEPS)] + beyond) * batch**_BATCH_POWER)
+        return float((self._work[min(steps, _KNOWN_STEPS)] + beyond) * batch**policy.BATCH_POWER)
 
     def seconds(self, steps: int, batch: float = 1, records: Sequence[Record] = ()) -> float:
         """At the speed of the finished trial that is most like it, or else of the range test."""

@@ -16,16 +16,16 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
 from ...errors import ScheduleError, describe_error
-from ..jobs import Settings
-from .candidates import SHAPES
+from .. import _policy as policy
+from .._spacy.settings import Settings
 from .processes import RunFailed
 from .records import Record
 
-VERSION = 2  # 1 is a study with a number of trials, and 2 one with a budget
+VERSION = 3
 HEARTBEAT = 3  # seconds
 GRACE = 30  # seconds without a heartbeat, after which a trial's worker counts as dead
 
-_DETAILS = ("problem", "last_score", "steps", "seconds", "startup", "stopped")
+_DETAILS = ("problem", "last_score", "steps", "seconds", "startup", "stopped", "repeat")
 
 
 class _Storage(optuna.storages.RDBStorage):
@@ -43,7 +43,7 @@ def open_study(place: str | Path, name: str, identity: Mapping[str, Any]) -> Ite
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            yield Study(_connect(place, name), dict(identity))
+            yield Study(*_connect(place, name), identity)
     except Exception as error:
         if (cause := _database_error(error)) is None or isinstance(error, ScheduleError):
             raise
@@ -59,20 +59,22 @@ def _database_error(error: BaseException | None) -> str | None:
     return None if error is None else describe_error(getattr(error, "orig", None) or error)[:300]
 
 
-def _connect(place: str | Path, name: str) -> optuna.Study:
+def _connect(place: str | Path, name: str) -> tuple[optuna.Study, _Storage]:
     url, options = str(place), {}
     if isinstance(place, Path):  # opened directly: a URL cannot hold every file name
         url = "sqlite:///study.db"
         options["creator"] = lambda: sqlite3.connect(place, timeout=GRACE, check_same_thread=False)
     for pause in (0.5, 1.0, 2.0, 0.0):  # workers that start together race to make the tables
         try:
-            return optuna.create_study(
-                storage=_Storage(url, options, heartbeat_interval=HEARTBEAT, grace_period=GRACE),
+            storage = _Storage(url, options, heartbeat_interval=HEARTBEAT, grace_period=GRACE)
+            study = optuna.create_study(
+                storage=storage,
                 study_name=name,
                 sampler=optuna.samplers.RandomSampler(),  # the plan gives every value
                 direction="maximize",
                 load_if_exists=True,
             )
+            return study, storage
         except Exception as error:
             cause = describe_error(error.__cause__ or error)[:300]
             time.sleep(pause)
@@ -80,17 +82,20 @@ def _connect(place: str | Path, name: str) -> optuna.Study:
 
 
 class Study:
-    def __init__(self, study: optuna.Study, identity: dict[str, Any]) -> None:
-        self._study, self._identity = study, identity
+    def __init__(self, study: optuna.Study, storage: _Storage, identity: Mapping[str, Any]) -> None:
+        self._storage = storage
+        self._study, self._identity = study, {"version": VERSION, **identity}
+        self._watched: set[int] = set()
         if self.note("survey") is None and not study.trials:  # a failed start binds nobody
-            study.set_user_attr("identity", identity)
+            study.set_user_attr("identity", self._identity)
         self._check_identity()
+        study.set_user_attr("identity", self._identity)  # what it stores from now on is of VERSION
 
     def _check_identity(self) -> None:
         stored, name = self.note("identity") or {}, self._study.study_name
         if stored.get("version", VERSION) > VERSION:
             raise ScheduleError(f"the study {name!r} is from a newer release: upgrade schedgen.")
-        if stored == self._identity:
+        if stored | {"version": VERSION} == self._identity:
             return
         begun = "with a different config, overrides or code, so its scores do not apply"
         if stored.get("config") == self._identity["config"]:
@@ -105,10 +110,10 @@ class Study:
     def note(self, key: str) -> Any:
         return self._study.user_attrs.get(key)
 
-    def set_note(self, key: str, value: Any) -> None:
-        """The first worker's value stands."""
+    def set_note(self, key: str, value: Any, *, replace: bool = False) -> None:
+        """Without `replace`, the first worker's value stands."""
         self._check_identity()
-        if self.note(key) is None:
+        if replace or self.note(key) is None:
             self._study.set_user_attr(key, value)
 
     def _trials(self) -> list[FrozenTrial]:
@@ -121,26 +126,29 @@ class Study:
 
     def work(
         self,
-        choose: Callable[[list[Record]], Settings | None],
-        train: Callable[[int, Settings, list[Record]], dict[str, Any]],
+        choose: Callable[[list[Record]], tuple[Settings, int] | None],
+        train: Callable[[Record, list[Record]], dict[str, Any]],
         finished: Callable[[Record], None],
         deadline: float = math.inf,
     ) -> None:
         """Run trials until `choose` has no more and no other worker is running one.
 
-        `choose` returns empty settings for the baseline. `train` returns a score and details.
+        `choose` returns settings, which are empty for the baseline, and a repeat.
+        `train` returns a score and details.
         """
         own: list[int] = []
 
         def objective(trial: optuna.Trial) -> float:
             earlier = self._earlier(trial.number, deadline)
-            if (settings := choose(earlier)) is None:
+            if (chosen := choose(earlier)) is None:
                 raise RunFailed("another worker took the last trial")
+            settings, repeat = chosen
+            trial.set_user_attr("repeat", repeat)
             trial.set_user_attr("candidate", settings or None)
             own.append(trial.number)
             _show_as_parameters(trial, settings)
             try:
-                result = train(trial.number, settings, earlier)
+                result = train(Record(trial.number, settings, repeat=repeat), earlier)
             except RunFailed as error:
                 trial.set_user_attr("problem", str(error))
                 raise
@@ -164,7 +172,15 @@ class Study:
             elif all(trial.state.is_finished() for trial in trials):
                 return
             else:
+                self._watch(trials)
                 time.sleep(0.5)
+
+    def _watch(self, trials: list[FrozenTrial]) -> None:
+        """Optuna waits for ever for a trial that has had no heartbeat, so give each one."""
+        for trial in trials:
+            if not trial.state.is_finished() and trial.number not in self._watched:
+                self._watched.add(trial.number)
+                self._storage.record_heartbeat(trial._trial_id)
 
     def _earlier(self, number: int, deadline: float) -> list[Record]:
         """The trials before this one, once each has said what it tries, so that none is doubled."""
@@ -182,7 +198,7 @@ def _show_as_parameters(trial: optuna.Trial, settings: Settings) -> None:
         if name == "shape":
             sampler = optuna.samplers.RandomSampler()
             trial.study.sampler = optuna.samplers.PartialFixedSampler({name: value}, sampler)
-            trial.suggest_categorical(name, list(SHAPES))
+            trial.suggest_categorical(name, list(policy.SHAPES))
         else:
             label = f"peak_{settings['shape']}" if name == "peak" else name
             trial.suggest_float(label, value, value, log=name in ("peak", "warmup"))

@@ -13,29 +13,20 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ...errors import explain
-from .._range.suggestions import curve_of, for_pipeline
+from .. import _policy as policy
+from .._range.suggestions import for_pipeline
 from .._range.sweeps import Sweep
-from .._range.valleys import peak_for
-from ..jobs import Job, restore_job
+from .._spacy.jobs import Job
 from .processes import RunFailed
-
-_COARSE_STEPS = 80  # a pretrained encoder's updates are slow, and short runs refine the result
 
 Report = Callable[[int, int], None]
 Clock = Callable[[], float]  # the seconds since the parent started this process
 
 
-def find_peak(job: Job, report: Report, clock: Clock) -> dict[str, Any]:
-    """Where a search with a number of trials starts."""
-    run = job.start()
-    outline, sweep = run.outline(), Sweep()
-    valley = curve_of(run.losses(sweep.rates()), sweep, lambda _, *counts: report(*counts)).valley
-    peak = valley and peak_for(valley, outline.steps, outline.plain_sgd)
-    return {"peak": peak or outline.peak_rate, "total_steps": outline.steps}
-
-
-def survey(job: Job, report: Report, clock: Clock, seconds: float) -> dict[str, Any]:
-    """Where a search with a budget starts, and how fast the model trains."""
+def survey(
+    job: Job, report: Report, clock: Clock, seconds: float, search: list[str]
+) -> dict[str, Any]:
+    """Where a search starts, and how fast the model trains."""
     times: list[float] = []
 
     def note(_: str, done: int, total: int) -> None:
@@ -43,7 +34,8 @@ def survey(job: Job, report: Report, clock: Clock, seconds: float) -> dict[str, 
         report(done, total)
 
     sweep = Sweep(out_of_time=lambda: times[-1] - times[0] > seconds)
-    found = for_pipeline(job, sweep, note, replace(sweep, steps=_COARSE_STEPS))
+    fine_tuning = replace(sweep, steps=policy.COARSE_STEPS) if "components" in search else None
+    found = for_pipeline(job, sweep, note, fine_tuning, own_length=seconds == math.inf)
     gaps = sorted(b - a for a, b in itertools.pairwise(times)) or [0.0]
     return {
         "outline": asdict(found.outline),
@@ -92,12 +84,10 @@ def main() -> None:
         print(json.dumps(message), file=channel, flush=True)
 
     request = json.load(sys.stdin)
-    tasks: dict[str, Callable[..., Any]] = {f.__name__: f for f in (find_peak, survey, train)}
-    if request["job"].get("code"):
-        sys.path.append(os.getcwd())  # for what the user's code imports
+    tasks: dict[str, Callable[..., Any]] = {f.__name__: f for f in (survey, train)}
     try:
         result = tasks[request["task"]](
-            restore_job(request["job"]),
+            Job(**request["job"]),
             lambda *counts: send(progress=counts),
             lambda: time.time() - request["began"],
             **request["options"],

@@ -7,18 +7,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..._config.sections import entry
-from ...configs import RATE_SECTION, build
+from ..._config.sections import RATE_SECTION, entry
+from ..._core.calls import fitted
+from ...configs import build
 from ...errors import ScheduleError
 from ...integrations.spacy._config.layout import (
     SIZE_SECTION,
     component_blocks,
     has_dropout_callback,
 )
+from ...integrations.spacy._config.pipeline import (
+    has_foreign_layers,
+    is_trained,
+    pretrained_encoders,
+)
 from ...integrations.spacy._length.limits import SpacyRun
-
-_DECAY_EPOCHS = 6
-_DEFAULT_RATE = 0.001
+from ...integrations.spacy._trainer.loop import Loop
+from .. import _policy as policy
 
 
 @dataclass(frozen=True)
@@ -37,18 +42,18 @@ class Outline:
     own: dict[str, float]  # the config's value for each setting that can be searched
 
 
-def outline(nlp: Any, optimizer: Any) -> Outline:
-    config = nlp.config.interpolate()
-    training, run = config["training"], SpacyRun(config, nlp)
+def outline(loop: Loop) -> Outline:
+    nlp, config, run, optimizer = loop.nlp, loop.config, loop.length, loop.optimizer
+    training = config["training"]
     steps = length(run)
     decay_steps = _decay_steps(run, steps)
     trained = [
         name
         for name, pipe in nlp.pipeline
-        if getattr(pipe, "is_trainable", False) and name not in training["frozen_components"]
+        if getattr(pipe, "is_trainable", False) and is_trained(config, name)
     ]
     try:
-        rate = build(entry(config, RATE_SECTION), RATE_SECTION, run)
+        rate = fitted(build(entry(config, RATE_SECTION), RATE_SECTION), run)
         rates = rate.values(min(decay_steps or steps or 10_000, 10_000))
         mean, peak = float(rates.mean()), float(rates.max())
     except ScheduleError:  # the user's own optimizer has no `learn_rate`
@@ -58,11 +63,11 @@ def outline(nlp: Any, optimizer: Any) -> Outline:
         decay_steps=decay_steps,
         eval_frequency=training["eval_frequency"],
         plain_sgd=not optimizer.b2,
-        mean_rate=mean if mean > 0 else _DEFAULT_RATE,
-        peak_rate=peak if peak > 0 else _DEFAULT_RATE,
+        mean_rate=mean if mean > 0 else policy.DEFAULT_RATE,
+        peak_rate=peak if peak > 0 else policy.DEFAULT_RATE,
         batch_size=entry(config, SIZE_SECTION),
         trained=trained,
-        pretrained=[name for name in trained if _is_pretrained(nlp.get_pipe(name))],
+        pretrained=[name for name in trained if _is_pretrained(config, name, nlp.get_pipe(name))],
         own=_own_settings(config, trained),
     )
 
@@ -76,13 +81,14 @@ def _decay_steps(run: SpacyRun, steps: int | None) -> int | None:
     patience, every = (run.config["training"][key] for key in ("patience", "eval_frequency"))
     if patience <= 0 or run.max_epochs < 0 or (steps or math.inf) <= 2 * patience:
         return None
-    wanted: int = math.ceil(max(run.epochs(_DECAY_EPOCHS), patience) / every) * every
+    wanted: int = math.ceil(max(run.epochs(policy.DECAY_EPOCHS), patience) / every) * every
     return wanted if wanted + patience < (steps or math.inf) else None
 
 
-def _is_pretrained(pipe: Any) -> bool:
-    """Whether it is a shared encoder that wraps a torch model, as spaCy's transformers do."""
-    return hasattr(pipe, "listening_components") and any(node.shims for node in pipe.model.walk())
+def _is_pretrained(config: Mapping[str, Any], name: str, pipe: Any) -> bool:
+    """Whether it is a shared encoder that wraps a torch model which came with weights."""
+    wraps = hasattr(pipe, "listening_components") and any(node.shims for node in pipe.model.walk())
+    return wraps and (name in pretrained_encoders(config) or has_foreign_layers(config, name))
 
 
 def _own_settings(config: Mapping[str, Any], trained: list[str]) -> dict[str, float]:

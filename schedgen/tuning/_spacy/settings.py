@@ -1,22 +1,52 @@
-"""Where each setting that tuning can change goes in a spaCy config."""
+"""Where each setting that tuning can change goes in a spaCy config.
+
+Settings are a dict with any of these keys:
+
+    rate             the optimizer's rate: a number or a schedule's block
+    steps            the run's length, without early stopping
+    dropout, L2      numbers
+    batch            a factor on the batch size
+    KEY:COMPONENT    a component's own value, such as "scale:transformer"
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
-from ..._config.sections import entry
-from ...configs import RATE_SECTION
+from ..._config.sections import RATE_SECTION, entry
 from ...integrations.spacy._config.layout import (
     CALLBACK_SECTION,
     COMPONENTS,
     SIZE_SECTION,
     find_callback,
 )
+from ...recipes import inverse_sqrt
+from .. import _policy as policy
 from .outlines import Outline
+
+Settings = dict[str, Any]
 
 _PLACES = {"rate": RATE_SECTION, "dropout": "training.dropout", "L2": "training.optimizer.L2"}
 _RIVALS = {"scale": "learn_rate", "learn_rate": "scale"}  # a component takes only one of the two
+
+
+def rate_block(
+    peak: float,
+    total_steps: int | str | None,
+    shape: str = "warmup_linear",
+    warmup: float = policy.WARMUP,
+) -> dict[str, Any]:
+    """The block of a warmup and a decay. `warmup` is a fraction of the run."""
+    if total_steps is None:  # a run with no end has nothing to decay towards
+        return inverse_sqrt(peak, policy.ENDLESS_WARMUP).to_config()
+    return {
+        "@schedules": f"schedgen.{shape}.v1",
+        "peak": peak,
+        "warmup_steps": f"{warmup:.0%}",
+        **({"decay_steps": policy.WSD_DECAY} if shape == "wsd" else {}),
+        "total_steps": total_steps,
+    }
 
 
 def values_for(

@@ -2,44 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from ...errors import ScheduleError, explain
+from ...errors import ScheduleError, explained
 from ...integrations.spacy._config.layout import find_logger
-from ...integrations.spacy._length.limits import SpacyRun
 from ...integrations.spacy._trainer.loop import Loop
 from . import outlines
 
 
-@contextmanager
-def spacy_errors(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except ScheduleError:
-        raise
-    except Exception as error:
-        raise ScheduleError(f"{doing}: {explain(error)}") from error
-
-
 class TrialRun:
-    """Implements `tuning.jobs.Run`. It saves nothing, and the config's logger is not used."""
+    """An initialized model, which can be trained once. Nothing is saved or logged."""
 
     def __init__(self, nlp: Any) -> None:
         self._nlp, self._loop = nlp, Loop(nlp)
         self._evaluate = self._loop.evaluate
 
     def outline(self) -> outlines.Outline:
-        return outlines.outline(self._nlp, self._loop.optimizer)
+        return outlines.outline(self._loop)
 
     def length(self) -> int | None:
-        return outlines.length(SpacyRun(self._nlp.config.interpolate(), self._nlp))
+        return outlines.length(self._loop.length)
 
     def losses(self, rates: Iterator[float] | None = None) -> Iterator[float]:
-        """Per word, because spaCy's losses are sums over batches of changing size."""
+        """Each update's loss, without end. `rates` replaces the optimizer's rate.
+
+        It is per word, because spaCy's losses are sums over batches of changing size.
+        """
         loop = self._loop
         epochs = min(loop.training["max_epochs"], 0)
         loop.training.update(max_steps=0, max_epochs=epochs)
@@ -49,7 +41,7 @@ class TrialRun:
         # What a shared encoder reports as its loss is the size of its gradient.
         encoders = {n for n, pipe in self._nlp.pipeline if hasattr(pipe, "listening_components")}
         done = 0
-        with spacy_errors("training failed"):
+        with explained("training failed"):
             try:
                 for done, (batch, info, _) in enumerate(loop.updates(), 1):  # noqa: B007
                     losses = [loss for name, loss in info["losses"].items() if name not in encoders]
@@ -60,9 +52,12 @@ class TrialRun:
             except (ValueError, ArithmeticError) as error:
                 if isinstance(error, ScheduleError) or done < 10:
                     raise
-                yield math.nan  # some components raise when their weights overflow
+                yield from itertools.repeat(
+                    math.nan
+                )  # some components raise when their weights overflow
 
     def scores(self, evaluate: bool = True) -> Iterator[float | None]:
+        """For each update, its dev score if it was evaluated. NaN if the run has diverged."""
         if not evaluate:
             self._skip_evaluations()
         for _, info, is_best in self._loop.updates():

@@ -20,7 +20,7 @@ from support import CONFIGS, ROOT, python
 
 import schedgen as sg
 from schedgen._config.sections import entry
-from schedgen.integrations.spacy import resume
+from schedgen.integrations.spacy import resume, train
 from schedgen.integrations.spacy._length.limits import SpacyRun
 
 spacy = pytest.importorskip("spacy")
@@ -225,3 +225,32 @@ def test_spacy_accepts_our_complete_config():
         "Config is valid"
         in python("-m", "spacy", "debug", "config", ROOT / "configs" / "spacy_tagger.cfg").stdout
     )
+
+
+@pytest.mark.parametrize("trainer", [train_here, train], ids=["spacy", "schedgen"])
+def test_an_epoch_between_two_numbers(tmp_path, trainer):
+    rate = sg.step_decay(0.008, [20, "1 epoch", 40], 0.5)
+    with recording() as used:
+        trainer(write_varied(tmp_path, {RATE: rate, "training.max_steps": 41}), tmp_path / "run")
+    assert used.of("tagger") == [0.008] * 20 + [0.004] * 10 + [0.002] * 10 + [0.001] * 2
+
+
+def test_epochs_of_unequal_length_do_not_fail_a_spare_optimizer(tmp_path):
+    rate = sg.piecewise(["1 epoch", 100, "2 epochs", 120, "3 epochs", 130], [0.5, 1, 1, 1, 1, 1])
+    config = spacy.util.load_config(write_varied(tmp_path, {RATE: rate}))
+    nlp = spacy.util.load_model_from_config(config, auto_fill=True)
+    assert nlp.create_optimizer().learn_rate == 0.5
+
+
+def test_of_two_pipelines_the_configs_own_is_counted(tmp_path):
+    def pipeline(name, sentences, peak):
+        config = write_varied(tmp_path / name, {RATE: sg.warmup(peak, "1 epoch")}, sentences)
+        return spacy.util.load_model_from_config(spacy.util.load_config(config), auto_fill=True)
+
+    def distil(nlp, student):
+        optimizer = spacy.registry.resolve(student.config.interpolate()["training"])["optimizer"]
+        return sg.as_schedule(optimizer.schedules["learn_rate"]).length
+
+    assert distil(pipeline("teacher", 40, 0.1), pipeline("student", 80, 0.2)) == 20
+    with pytest.raises(sg.ScheduleError, match="two pipelines"):
+        distil(pipeline("teacher", 40, 0.2), pipeline("student", 80, 0.2))

@@ -48,8 +48,30 @@ def pretrained_encoders(config: Mapping[str, Any]) -> list[str]:
             or entry(config, f"initialize.components.{name}.encoder_loader") is not None
         )
 
-    frozen = _names(config, "training.frozen_components")
-    return [n for n in _names(config, "nlp.pipeline") if n not in frozen and is_pretrained(n)]
+    return [n for n in _names(config, "nlp.pipeline") if is_pretrained(n) and is_trained(config, n)]
+
+
+def is_trained(config: Mapping[str, Any], name: str) -> bool:
+    """Whether a component is not frozen, and gets a gradient if it is an encoder with listeners."""
+    if name in _names(config, "training.frozen_components") or _block(config, name).get("frozen"):
+        return False
+    pipeline = _names(config, "nlp.pipeline")
+    kind = "Tok2Vec" if _block(config, name).get("factory") == "tok2vec" else "Transformer"
+    factors = [
+        part.get("grad_factor", 1)
+        for other in pipeline
+        for _, part in walk(_block(config, other))
+        if re.search(f"{kind}.*Listener", str(part.get("@architectures")))
+        and part.get("upstream", "*") in ("*", name)
+    ]
+    is_encoder = str(_block(config, name).get("factory")).endswith(("tok2vec", "transformer"))
+    unseen = any("source" in _block(config, other) for other in pipeline if other != name)
+    return not (is_encoder and factors) or any(factors) or unseen
+
+
+def has_foreign_layers(config: Mapping[str, Any], name: str) -> bool:
+    """Whether a component has layers that are not spaCy's, which may load weights of their own."""
+    return not all(each.startswith("spacy") for each in _architectures(_block(config, name)))
 
 
 def component_problem(config: Mapping[str, Any], name: str, settings: Any) -> str | None:

@@ -16,8 +16,6 @@ import catalogue
 
 from ...._config.sections import entry, is_block, walk
 from ....errors import ScheduleError, brief, suggest
-from ....registration import registry
-from .. import callbacks, loggers
 from .defaults import TRAINING_KEYS
 from .layout import CALLBACK_SECTION, COMPONENTS, DROPOUT, LOGGER, OPTIMIZER_KEYS, find_logger
 from .layout import callbacks as callback_blocks
@@ -89,16 +87,15 @@ SIGNATURES: dict[str, dict[str, tuple[dict[str, _Type], tuple[str, ...]]]] = {
 }
 """For each of spaCy's functions, its arguments and those that a config must give."""
 
+_SCHEDULES = catalogue.Registry(("thinc", "schedules"), entry_points=True)
 _UNUSED = (("compounding.v1", "t"), ("slanted_triangular.v1", "decay"))  # thinc never reads these
 
-_HOOKS: dict[str, Callable[..., Any]] = {
-    LOGGER: loggers.logger,
-    DROPOUT: callbacks.dropout,
-    COMPONENTS: callbacks.components,
-}
+
+OwnHooks = Mapping[str, Callable[..., Any]]
+"""Our own logger and callbacks, by their registry names."""
 
 
-def objections(config: Mapping[str, Any]) -> Iterator[Objection]:
+def objections(config: Mapping[str, Any], hooks: OwnHooks) -> Iterator[Objection]:
     """What spaCy would reject or crash on. `config` comes from `load_filled`."""
     training = config.get("training")
     if not isinstance(training, Mapping):
@@ -107,7 +104,7 @@ def objections(config: Mapping[str, Any]) -> Iterator[Objection]:
     for key, functions in SIGNATURES.items():
         if key in training:
             yield from _function(f"training.{key}", training[key], f"@{key}s", functions)
-    yield from _hooks(config)
+    yield from _hooks(config, hooks)
 
 
 def converts_text() -> bool:
@@ -206,9 +203,9 @@ def foreign_arguments(section: str, block: Any) -> Iterator[Objection]:
     """What is not a number, such as `.001`, where another package's schedule asks for one."""
     for place, values in walk(block, section) if isinstance(block, Mapping) else ():
         name, inner = values.get("@schedules"), f"[{place}] " * (place != section)
-        if not isinstance(name, str) or name.startswith("schedgen.") or name not in registry:
+        if not isinstance(name, str) or name.startswith("schedgen.") or name not in _SCHEDULES:
             continue
-        for key, p in inspect.signature(registry.get(name)).parameters.items():
+        for key, p in inspect.signature(_SCHEDULES.get(name)).parameters.items():
             value = values.get(key) if p.annotation in (int, float, "int", "float") else None
             if is_block(value) and not _arrives(value, float):
                 yield Objection(section, f"{inner}{name} takes a number as {key}, not a schedule.")
@@ -264,7 +261,7 @@ def _misnamed(
             yield Objection(section, f"{name} needs the argument {key!r}.")
 
 
-def _hooks(config: Mapping[str, Any]) -> Iterator[Objection]:
+def _hooks(config: Mapping[str, Any], hooks: OwnHooks) -> Iterator[Objection]:
     """The logger, and the chain of callbacks."""
     places = {"training.logger": "@loggers", CALLBACK_SECTION: "@callbacks"}
     places |= {(find_logger(config) or ("training.logger",))[0]: "@loggers"}
@@ -277,14 +274,16 @@ def _hooks(config: Mapping[str, Any]) -> Iterator[Objection]:
             continue  # spaCy fills in its own logger
         if problem := _marker_problem(block, marker):
             yield Objection(section, problem)
-        elif (name := block.get(marker, "")) in _HOOKS and (name == LOGGER) == (marker[1] == "l"):
-            yield from _hook(section, name, block)
+        elif (name := block.get(marker, "")) in hooks and (name == LOGGER) == (marker[1] == "l"):
+            yield from _hook(section, name, block, hooks[name])
         elif (marker == "@callbacks" or name.startswith("schedgen.")) and not _is_registered(block):
-            yield _unregistered(section, block, _HOOKS)
+            yield _unregistered(section, block, hooks)
 
 
-def _hook(section: str, name: str, block: Mapping[str, Any]) -> Iterator[Objection]:
-    parameters = inspect.signature(_HOOKS[name]).parameters
+def _hook(
+    section: str, name: str, block: Mapping[str, Any], hook: Callable[..., Any]
+) -> Iterator[Objection]:
+    parameters = inspect.signature(hook).parameters
     required = [key for key, p in parameters.items() if p.default is p.empty]
     if found := list(_misnamed(section, name, block, parameters, required)):
         yield from found
@@ -293,6 +292,6 @@ def _hook(section: str, name: str, block: Mapping[str, Any]) -> Iterator[Objecti
     elif name == LOGGER:
         try:  # a nested logger is another package's, and is left unbuilt
             plain = {k: v for k, v in block.items() if k[0] != "@" and not isinstance(v, Mapping)}
-            loggers.logger(**plain)
+            hook(**plain)
         except ScheduleError as error:
             yield Objection(section, str(error.located(section=None)))

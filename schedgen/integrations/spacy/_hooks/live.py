@@ -9,37 +9,17 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ...._config.sections import RATE_SECTION
 from ...._core.running import ScheduleSet
-from ...._core.stack import frames
-from ....configs import RATE_SECTION
 from ....errors import ScheduleError, suggest
 from ....schedule import Schedule, as_schedule, unwrap
 from ...thinc import ARGUMENTS
 from .._config.layout import CALLBACK_SECTION, COMPONENTS, DROPOUT, LOGGER, SIZE_SECTION, callbacks
-from ..callbacks import Callback, Components
-from .settings import Settings
+from .callbacks import Callback, Components
+from .settings import ComponentSettings
 
 Reductions = dict[str, tuple[float, float]]
 """For each column that a plateau reduced, its next value before and after."""
-
-
-def resolved_training() -> dict[str, Any]:
-    """The `[training]` block that the caller's loop has resolved.
-
-    spaCy gives a logger no way to its optimizer or batcher, and builds both twice. The live ones
-    are in a local of the function that sets the logger up, so this looks for them on the stack,
-    by their shape and not by a name. That also reaches thinc's own generators, and keeps two
-    trainings in one process apart.
-    """
-    for _, frame in frames():
-        for value in list(frame.f_locals.values()):
-            if isinstance(value, dict) and hasattr(value.get("optimizer"), "step_schedules"):
-                return value
-    raise ScheduleError(
-        "found no training loop around it. In a loop of your own, keep the resolved [training] "
-        "block in a variable while you set the logger up.",
-        function=LOGGER,
-    )
 
 
 def _our_callbacks(
@@ -69,7 +49,7 @@ class LiveSchedules(ScheduleSet):
         self._optimizer = optimizer = training["optimizer"]
         self._attributes: dict[str, str] = {}
         self._columns: dict[str, str] = {}  # the table's name for each section that it shows
-        self.components: dict[str, Settings] = {}
+        self.components: dict[str, ComponentSettings] = {}
         schedules: dict[str, Schedule] = {}
         sources = getattr(optimizer, "schedules", {})
         for attribute in sorted(sources, key=lambda name: name != "learn_rate"):
@@ -129,10 +109,6 @@ class LiveSchedules(ScheduleSet):
                 function=LOGGER,
             )
         value = scores[metric] if metric in offered else math.nan
-        if not math.isfinite(value):
-            step = first_step + info["step"]
-            warnings.warn(f"{metric} is {value} at step {step}, so plateaus skip it.", stacklevel=2)
-            return {}
         # spaCy evaluates after a run's first update. After `schedgen resume` that is one update
         # past the checkpoint's own evaluation, and would count as a miss that never happened.
         if not self.reactive or (first_step and info["step"] == 0 and every > 1):

@@ -1,4 +1,10 @@
-"""Stand-ins for `nlp.update`, through which callbacks reach into an update."""
+"""Stand-ins for `nlp.update`, through which callbacks reach into an update.
+
+spaCy's loop calls `nlp.update` for the gradients, and then each component's
+`finish_update(optimizer)`. Between the two, a stand-in takes the place of each component that
+has settings, and hands it an optimizer with those settings. A parser takes no new attributes, so
+its method cannot simply be replaced.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +14,7 @@ from typing import Any
 from ....errors import ScheduleError, suggest
 from .._config.layout import COMPONENTS
 from .parameters import Key, has_weights, layer_depths
-from .settings import Settings
+from .settings import ComponentSettings
 
 
 class Update:
@@ -54,7 +60,7 @@ class DropoutUpdate(Update):
 
 
 class ComponentUpdate(Update):
-    def __init__(self, nlp: Any, settings: Mapping[str, Settings], section: str) -> None:
+    def __init__(self, nlp: Any, settings: Mapping[str, ComponentSettings], section: str) -> None:
         self._factors = {}
         for name, own in settings.items():
             try:

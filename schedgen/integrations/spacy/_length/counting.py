@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 import random
 from collections.abc import Mapping
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from ...._config.sections import entry
-from ...._core.calls import curve_of
-from ....configs import build
+from ...._core.calls import behind, curve_of
+from ...._core.lazy import Remembered
+from ...._core.stream import Stream
 from ....errors import ScheduleError, explain
-from .._config.layout import SIZE_SECTION
 from . import randomness
 
 _EXACT_EPOCHS = 20  # these are batched one by one
@@ -48,9 +49,10 @@ class EpochCounter:
         (corpus,) = resolve_dot_names(config, [training["train_corpus"]])
         examples = list(corpus(nlp))
         batcher = registry.resolve({"batcher": training["batcher"]})["batcher"]
-        size = None
-        if isinstance(entry(config, SIZE_SECTION), Mapping) and hasattr(batcher, "keywords"):
-            size = batcher.keywords["size"] = build(entry(config, SIZE_SECTION), SIZE_SECTION)
+        size, sizes = None, getattr(batcher, "keywords", {}).get("size")  # spaCy's are partials
+        if isinstance(sizes, GeneratorType):
+            size = Stream(curve_of(behind[sizes]) if sizes in behind else Remembered(sizes))
+            batcher.keywords["size"] = itertools.chain.from_iterable(size.turns())
 
         def run_epoch(ahead: float) -> tuple[int, int]:
             """The batches and the sizes drawn in an epoch that begins at draw `ahead`."""
@@ -71,9 +73,10 @@ class EpochCounter:
             self._updates.append(self._updates[-1] + batches * span)
             if self._updates[-1] > updates:
                 break
-            if size is not None and curve_of(size).lazy and span > 1:
+            if size is not None and size.curve.lazy and span > 1:
                 # A plain generator is slow to read on, so one that has moved and stopped is left.
-                resting = size.at(0) != size.at(size.step // 2) == size.value
+                first, half, now = map(size.curve.one, (0, size.step // 2, size.step))
+                resting = first != half == now
             position += 0 if resting else draws * span
 
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 from ...._config.sections import entry
 from ...._core.arguments import MAX_STEP
-from ...._core.calls import call_of
-from ...._core.lengths import RunLength, steps_of, within
-from ....configs import build
+from ...._core.lengths import Needs, RunLength, within
 from ....errors import ScheduleError, explain, need
-from ....registration import Factory, lookup
 from .._config.layout import DEFAULTS, updates_of
 from .counting import EpochCounter
 
@@ -40,7 +38,6 @@ class SpacyRun(RunLength):
             for key in ("max_steps", "max_epochs")
         )
         self.counted: dict[float, float] = {}  # each number of epochs asked for, and its updates
-        self.consulted = False
 
     @property
     def epochs_may_end_it(self) -> bool:
@@ -56,18 +53,17 @@ class SpacyRun(RunLength):
 
     def total(self) -> float:
         """`max_steps`, on which the last update falls, or the updates in `max_epochs`."""
-        self.consulted = True
         if (updates := self.updates()) is None:
-            stream = "A streamed corpus has no epochs to count" * (self.max_epochs < 0)
+            why = "Only patience ends it. Set training.max_steps or training.max_epochs"
+            if self.max_epochs < 0:
+                why = "A streamed corpus has no epochs to count. Set training.max_steps"
             raise ScheduleError(
-                f"is a percentage of a run that has no set end. {stream or 'Only patience ends it'}"
-                f". Set training.max_steps{'' if stream else ' or training.max_epochs'}, or use a "
-                "schedule that needs no end, such as schedgen.inverse_sqrt.v1."
+                f"is a percentage of a run that has no set end. {why}, or use a schedule that "
+                "needs no end, such as schedgen.inverse_sqrt.v1."
             )
         return min(updates, max(self.max_steps, 1)) if self.max_steps else updates
 
     def epochs(self, count: float) -> float:
-        self.consulted = True
         if self.max_epochs < 0:
             raise ScheduleError(
                 "counts epochs, but a streamed corpus (max_epochs = -1) cannot be counted. Write "
@@ -85,25 +81,19 @@ class SpacyRun(RunLength):
         with within(_Batches(self)):
             return EpochCounter(self.nlp, self.config, int(epochs), updates)
 
-    def fixed(self, section: str, block: Any) -> Any:
-        """A block with numbers in place of the lengths that refer to this run."""
-        if not isinstance(block, Mapping):
-            return block
-        values = {key: self.fixed(f"{section}.{key}", value) for key, value in block.items()}
-        name = str(block.get("@schedules"))
-        if name.startswith("schedgen."):
-            lengths = cast("Factory[Any]", lookup(name)).origin.lengths
-            with within(self.at(section)):
-                built = call_of(build(block, section)).arguments
-            values |= {key: built[key] for key in lengths if key in built}
-        elif "frozen_steps" in block:
-            with within(self):
-                values["frozen_steps"] = steps_of("frozen_steps", block["frozen_steps"])
-        return values
-
     def at(self, section: str) -> RunLength:
-        """The run as the schedule in `section` sees it."""
         return _Batches(self) if "batcher" in section.split(".")[:2] else self
+
+    def lacks_epochs(self, needs: Needs, section: str) -> bool:
+        """Whether fitting the schedule in `section` takes an epoch's length that is not known."""
+        if self.nlp is not None or self.steps_per_epoch is not None or self.at(section) is not self:
+            return False
+        return (needs.epochs and self.max_epochs >= 0) or (needs.total and self.epochs_may_end_it)
+
+    def assuming(self, steps_per_epoch: int) -> SpacyRun:
+        run = copy.copy(self)
+        run.steps_per_epoch, run.counted, run.assumed = steps_per_epoch, {}, True
+        return run
 
 
 class _Batches(RunLength):

@@ -9,15 +9,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...._core.arguments import from_text, whole
+from ...._core.lengths import within
 from .._config.layout import SIZE_SECTION, find_logger
 from .._hooks.live import LiveSchedules
+from .._length.limits import SpacyRun
 from .batches import Batches
 
 Info = dict[str, Any]
 
 
 @dataclass
-class Progress:
+class Tally:
     """These fields are part of the saved state."""
 
     step: int = -1  # of the last update
@@ -42,14 +44,16 @@ class Loop:
         self.nlp, self.config = nlp, nlp.config.interpolate()
         if (seed := self.config["training"]["seed"]) is not None:
             fix_random_seed(seed)
-        training = registry.resolve(self.config["training"], schema=ConfigSchemaTraining)
+        self.length = SpacyRun(self.config, nlp)
+        with within(self.length):
+            training = registry.resolve(self.config["training"], schema=ConfigSchemaTraining)
         self.training: dict[str, Any] = training
         self.optimizer = training["optimizer"]
         names = [training["train_corpus"], training["dev_corpus"]]
         self._corpus, dev = resolve_dot_names(self.config, names)
         self.evaluate = create_evaluation_callback(nlp, dev, training["score_weights"])
         self.evaluates_last = False  # also when the last step is not one of the regular ones
-        self.progress = Progress()
+        self.progress = Tally()
         self._used: dict[str, float] | None = None  # kept, because a plateau then changes them
         options = (find_logger(self.config) or ("", {}))[1]
         self._metric = from_text(options.get("metric", "score"))

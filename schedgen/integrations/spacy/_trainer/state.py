@@ -19,11 +19,10 @@ from ...._core import state as states
 from ....errors import ScheduleError, describe_error
 from .._hooks.parameters import nodes
 from .._length import randomness
-from .._length.callers import counted_epochs
 from . import arrays as run_arrays
 from .batches import Place
 from .folder import LAST
-from .loop import Loop, Progress
+from .loop import Loop, Tally
 
 VERSION = 1
 
@@ -83,7 +82,7 @@ def write(path: Path, loop: Loop, config: str, identity: Mapping[str, Any]) -> N
         "schedules": loop.live.state_dict()["schedules"],
         "used": {"learn_rate": loop.live.optimizer_rate} | loop.used,
         "next": {"learn_rate": loop.live.optimizer_rate} | loop.live.columns(),
-        "epochs": list(counted_epochs.get(nlp, {}).items()),
+        "epochs": list(loop.length.counted.items()),
         "counts": run_arrays.dump_counts(nlp, optimizer),
         "radam": getattr(optimizer, "_radam_buffer", None),
         "performance": nlp.meta.get("performance", {}),
@@ -145,7 +144,7 @@ def restore(loop: Loop, saved: Saved) -> dict[str, Any]:
             run_arrays.load_annotations(loop.batches.examples, saved.arrays)
         if saved.radam:
             loop.optimizer._radam_buffer = saved.radam
-        loop.progress = progress = Progress(**saved.progress)
+        loop.progress = progress = Tally(**saved.progress)
         progress.results = [(score, step) for score, step in progress.results]
         progress.losses = {
             n: np.float32(v) if f32 else v for n, (v, f32) in progress.losses.items()
