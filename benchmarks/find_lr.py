@@ -15,6 +15,8 @@ from pathlib import Path
 import numpy as np
 from treebank import prepare, python, setup, summary, train
 
+from schedgen.tuning._spacy.settings import rate_block
+
 ADAM, SGD = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1), (0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 GRIDS = {"tagger": ADAM, "parser": ADAM, "tagger-SGD": SGD, "parser-SGD": SGD}
 GRIDS["tagger-long"] = (0.001, 0.002, 0.005, 0.01, 0.02)
@@ -45,7 +47,7 @@ def measure(name, best, folder, overrides, pool):
 
     def report(label, peaks):
         """Train with each peak, or with the default for `None`, on a seed each."""
-        blocks = [p and Candidate("warmup_linear", p).block("100%") for p in peaks]
+        blocks = [p and rate_block(p, "100%") for p in peaks]
         configs = [with_rate(name, block or 0.001) for block in blocks]
         scores = list(pool.map(lambda c, seed: train(c, overrides, seed), configs, GRID_SEEDS))
         print(f"  {label}: {summary(scores)}", flush=True)

@@ -200,3 +200,36 @@ def gain(model, over, measure="score"):
     gains = [scores(ours, rows)[measure] - scores(theirs, rows)[measure] for rows in samples]
     low, high = np.percentile(gains, [2.5, 97.5])
     return f"{scores(ours)[measure] - scores(theirs)[measure]:+.2f} ({low:+.2f} to {high:+.2f})"
+
+
+def evaluated(model, data="report"):
+    """spaCy's own scores in points, on text that chose nothing. "score" is the weighted one."""
+    kept = Path(f"{model}.{data}.scores.json")
+    if not kept.exists():
+        import spacy
+        from spacy.training import Corpus
+
+        nlp = spacy.load(model)
+        reader = Corpus(corpus(data), gold_preproc=nlp.config["corpora"]["dev"]["gold_preproc"])
+        found, weights = nlp.evaluate(reader(nlp)), nlp.config["training"]["score_weights"]
+        found["score"] = sum(found[key] * weight for key, weight in weights.items() if weight)
+        found |= {key: own["f"] for key, own in (found.get("ents_per_type") or {}).items()}
+        kept.write_text(json.dumps({k: 100 * v for k, v in found.items() if type(v) is float}))
+    return json.loads(kept.read_text())
+
+
+def ours(config, seed, *flags):
+    """A run of `schedgen train` with these flags."""
+    text = config.to_str(interpolate=False)
+    folder = place(text, seed, *map(str, flags))
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "run.cfg").write_text(text)
+    args = ["train", folder / "run.cfg", "-o", folder, "--force", "--system.seed", seed, *flags]
+    return finished(folder, command(folder, "schedgen", *args))
+
+
+def mean(values, sign=""):
+    """The mean ± its standard error."""
+    values = list(values)
+    error = f" ± {np.std(values, ddof=1) / len(values) ** 0.5:.2f}" if len(values) > 1 else ""
+    return f"{np.mean(values):{sign}.2f}{error}"

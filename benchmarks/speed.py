@@ -12,6 +12,7 @@ import random
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 from collections import deque
@@ -199,6 +200,27 @@ def torch_steps():
         compare("`Scheduler.step()`", name, ours, stepping(peer), 10_000)
 
 
+def control():
+    """A step that takes a millisecond, with a budget and a control folder and without."""
+
+    def stepping(**options):
+        optimizer = torch.optim.SGD([torch.zeros(1)], lr=PEAK)
+        scheduler = Scheduler(optimizer, simple(), **options)
+
+        def step(_):
+            end = time.perf_counter() + 1e-3
+            optimizer.step()
+            while time.perf_counter() < end:
+                pass
+            scheduler.step()
+
+        return calling(step, range(200))
+
+    with tempfile.TemporaryDirectory() as folder:
+        ours = stepping(budget="1h", control=folder)
+        compare("a step of 1 ms with `budget=` and `control=`", "without", ours, stepping(), 200)
+
+
 def start_up():
     compileall.compile_dir(Path(sg.__file__).parent, quiet=1)  # as pip does
 
@@ -255,7 +277,7 @@ def main():
     machine = f"{platform.machine()}, {os.cpu_count()} cores"
     print(f"Python {platform.python_version()}, {machine}; {packages}\n")
     print("| work | time | peer | its time | ratio |\n|---|--:|---|--:|--:|")
-    for part in (streams, random_access, scaling, torch_steps, start_up, memory):
+    for part in (streams, random_access, scaling, torch_steps, control, start_up, memory):
         if len(sys.argv) == 1 or part.__name__ in sys.argv:
             part()
 

@@ -1,13 +1,14 @@
 """Hyperparameter schedules: infinite generators that compose, resume and resolve from configs."""
 
-from .arithmetic import add, clip, multiply, rounded
+from .arithmetic import add, clip, multiply, power, rounded
 from .binding import bind
 from .combinators import chain, cooldown, resumed, skip, stretch, warmup
 from .configs import from_config
 from .cycles import cycle
 from .errors import ScheduleError
 from .expressions import parse
-from .plateaus import plateau
+from .plateaus import cooldown_on_plateau, greedy, plateau
+from .randomness import noise
 from .recipes import (
     cosine_restarts,
     cyclic,
@@ -45,6 +46,7 @@ __all__ = [
     "clip",
     "constant",
     "cooldown",
+    "cooldown_on_plateau",
     "cosine",
     "cosine_restarts",
     "cycle",
@@ -54,16 +56,19 @@ __all__ = [
     "from_function",
     "from_values",
     "get",
+    "greedy",
     "inverse_sqrt",
     "inverse_time",
     "linear",
     "multiply",
     "names",
+    "noise",
     "one_cycle",
     "parse",
     "piecewise",
     "plateau",
     "polynomial",
+    "power",
     "ramp",
     "register",
     "resumed",

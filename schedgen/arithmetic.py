@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ._core import arguments as check
 from ._core.curves import Array, Constant, Curve, longest
+from ._core.curves import power as raised
 from .errors import ScheduleError
 from .registration import builtin
 from .schedule import ScheduleLike, child, children
@@ -44,6 +46,15 @@ class Rounded(Curve):
         return np.where(np.isfinite(given), _fit_int64(values), given)
 
 
+class Power(Curve):
+    def __init__(self, curve: Curve, exponent: float) -> None:
+        super().__init__(curve)
+        self.curve, self.exponent, self.length = curve, exponent, curve.length
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        return raised(self.curve(t, left), np.full(len(t), self.exponent))
+
+
 def _fit_int64(values: Array) -> Array:
     """What an int64 cannot hold is an overflow, and is reported as one."""
     return np.where(np.abs(values) < 2.0**63, values, values * np.inf)
@@ -77,6 +88,25 @@ def multiply(*schedules: ScheduleLike) -> Curve:
     [0.5, 1.0, 1.0]
     """
     return Fold(np.multiply, children(schedules))
+
+
+@builtin("schedgen.power.v1")
+def power(schedule: ScheduleLike, exponent: float) -> Curve:
+    """Raise the schedule to a power: the `**` operator, for configs.
+
+        value(t) = schedule(t) ** exponent
+
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        exponent: A number, such as 0.5 for a rate that follows the root of the batch size.
+
+    >>> power([1, 4, 9], 0.5).values(3).tolist()
+    [1.0, 2.0, 3.0]
+    """
+    result = Power(child("schedule", schedule), check.number("exponent", exponent))
+    if not math.isfinite(result.one(0.0)):
+        raise check.refuse("exponent", exponent, "gives no finite value for the schedule's first.")
+    return result
 
 
 @builtin("schedgen.clip.v1")

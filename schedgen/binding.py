@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from ._core import arguments as check
+from ._core.arguments import Steps
 from ._core.lengths import RunLength
-from ._core.running import ScheduleSet
+from ._core.running import ScheduleSet, own_copies
 from .configs import Source, read_schedule
 from .errors import ScheduleError, suggest
 from .schedule import Schedule
@@ -16,8 +19,10 @@ from .schedule import Schedule
 class Binding:
     """Attributes of one object, and the schedules that set them."""
 
+    _given: Mapping[str, Schedule] = MappingProxyType({})  # the user's, which move along
+
     def __init__(self, target: object, schedules: dict[str, Schedule]) -> None:
-        self._target, self._schedules = target, schedules
+        self._target, self._given, self._schedules = target, schedules, own_copies(schedules, self)
         self._move({name: schedule.step for name, schedule in schedules.items()})
 
     def step(self) -> dict[str, float]:
@@ -35,14 +40,50 @@ class Binding:
     def observe(self, metric: Any) -> dict[str, float]:
         """Report a metric to the plateaus, set the values anew, and return them by name.
 
+        In a distributed torch run every rank must call this: they all observe the ranks' mean.
+
         Args:
             metric: A number or a tensor. One that is not finite counts as no improvement.
         """
-        self._running().observe(metric)
+        if (running := self._running()).reactive and "torch.distributed" in sys.modules:
+            from .integrations._torch.ranks import agreed
+
+            metric = agreed(metric)
+        running.observe(metric)
         return self._move(self._steps)
 
+    def scale(self, factor: float) -> dict[str, float]:
+        """Multiply every attribute from this step on, and return the values by name.
+
+        Args:
+            factor: A number above zero.
+        """
+        self._running().scale(factor)
+        return self._move(self._steps)
+
+    def finish(self, steps: Steps, *, end: float = 0.0, shape: str = "linear") -> dict[str, float]:
+        """Take the largest attribute to `end`, and the others along in proportion.
+
+        Args:
+            steps: How long it takes: a number, or a percentage of the steps made.
+            end: The final value, which then holds.
+            shape: "linear", "cosine", "geometric", "sqrt" or "constant".
+        """
+        self._running().finish(steps, end, shape)
+        return self._move(self._steps)
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has got to the end that `finish` or a stall gave it."""
+        return self._running().finished
+
+    @property
+    def changes(self) -> list[dict[str, Any]]:
+        """Each `scale` and `finish`, with its step."""
+        return self._running().changes
+
     def state_dict(self) -> dict[str, Any]:
-        """The positions and the plateaus' progress, as plain JSON types."""
+        """The positions, the plateaus' progress and the changes, as plain JSON types."""
         return self._running().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -55,15 +96,18 @@ class Binding:
         self._move({name: schedule.step for name, schedule in self._schedules.items()})
 
     def _running(self) -> ScheduleSet:
-        """The schedules at this binding's steps, from which another user may have moved them."""
         placed = {name: self._schedules[name].seek(step) for name, step in self._steps.items()}
         return ScheduleSet(placed, ahead=())
 
     def _move(self, steps: dict[str, int]) -> dict[str, float]:
         values = {name: self._schedules[name].at(step) for name, step in steps.items()}
         for name, value in values.items():
-            setattr(self._target, name, value)
-            self._schedules[name].seek(steps[name])
+            held = getattr(self._target, name, None)
+            if hasattr(held, "fill_"):  # a torch buffer or parameter cannot be given a number
+                held.detach().fill_(value)  # type: ignore[union-attr]
+            else:
+                setattr(self._target, name, value)
+            self._given.get(name, self._schedules[name]).seek(steps[name])
         self._steps = steps
         return values
 
@@ -71,8 +115,8 @@ class Binding:
 def bind(target: object, /, **schedules: Source) -> Binding:
     """Set attributes that `target` already has from schedules, now and at each `step()`.
 
-    The result also has `seek`, `observe`, `state_dict` and `load_state_dict`. Each schedule
-    stands at the step whose value is set.
+    The result also has `seek`, `observe`, `scale`, `finish`, `state_dict` and `load_state_dict`.
+    Each schedule stands at the step whose value is set. A torch tensor is filled in place.
 
     Args:
         target: Any object.

@@ -13,11 +13,12 @@ import numpy as np
 
 from ._core import arguments as check
 from ._core.arguments import Steps
+from ._core.calls import curve_of
 from ._core.curves import Array, Break, Constant, Curve, divide, shift, snap, value_at
 from ._core.easings import Blend, Ramp, Shape, easing
 from .errors import ScheduleError, UnfittedError, brief
 from .registration import builtin
-from .schedule import Schedule, ScheduleLike, child, children, coerce
+from .schedule import ScheduleLike, child, children, coerce
 
 
 class Phases(Curve):
@@ -72,6 +73,7 @@ class Skip(Curve):
         self.curve, self.steps = curve, steps
         self.keep_ints(curve)
         self.length = None if curve.length is None else max(curve.length - steps, 0)
+        self.stop = None if curve.stop is None else max(curve.stop - steps, 0)
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         return self.curve(shift(t, self.steps), left)
@@ -302,8 +304,8 @@ def stretch(schedule: ScheduleLike, factor: float, *, staircase: bool = False) -
 
 
 @builtin("schedgen.resumed.v1")
-def resumed(schedule: ScheduleLike, state: Mapping[str, Any]) -> Schedule:
-    """Begin where a saved state stood, plateaus included. `schedgen resume` writes this.
+def resumed(schedule: ScheduleLike, state: Mapping[str, Any]) -> Curve:
+    """Begin where a saved state stood, with its plateaus and changes.
 
         value(t) = schedule(t + state["step"])
 
@@ -321,4 +323,4 @@ def resumed(schedule: ScheduleLike, state: Mapping[str, Any]) -> Schedule:
         raise
     except ScheduleError as error:
         raise ScheduleError(f"state does not fit: {error.problem}") from None
-    return body
+    return Skip(curve_of(body), float(body.step))

@@ -21,13 +21,14 @@ MAX_CHARACTERS = 10**6
 # Python nests a long sum, and its parser gives up at a few thousand terms. A chain of comparisons
 # stays flat, so these operators are parsed as comparisons.
 _AS_COMPARISON = {"+": "<", "-": ">", "*": "<=", "/": ">=", "//": "=="}
+# An int is raised to a power as a float, because an int power could take for ever.
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.add,
     ast.Gt: operator.sub,
     ast.LtE: operator.mul,
     ast.GtE: operator.truediv,
     ast.Eq: operator.floordiv,
-    ast.Pow: lambda base, exponent: float(base) ** exponent,  # an int power could take for ever
+    ast.Pow: lambda base, exponent: (float(base) if type(base) is int else base) ** exponent,
 }
 _ALLOWED = "Use registered names, literals and arithmetic."
 _WORDS = {"true": True, "false": False, "null": None}
@@ -141,10 +142,9 @@ def _sum_of_products(node: ast.Compare) -> Any:
 
 def _apply(node: ast.expr, op: ast.AST, left: Any, right: Any) -> Any:
     numbers = not isinstance(left, Schedule) and not isinstance(right, Schedule)
-    needs_numbers = isinstance(op, (ast.Eq, ast.Pow))
-    divides_by_schedule = isinstance(op, ast.GtE) and isinstance(right, Schedule)
-    if type(op) not in _OPERATORS or (needs_numbers and not numbers) or divides_by_schedule:
-        raise _refuse(node, "is not allowed. Schedules take +, -, * and division by a number.")
+    by_schedule = isinstance(op, (ast.GtE, ast.Pow)) and isinstance(right, Schedule)
+    if type(op) not in _OPERATORS or (isinstance(op, ast.Eq) and not numbers) or by_schedule:
+        raise _refuse(node, "is not allowed. Schedules take +, - and *, and / or ** with a number.")
     try:
         value = _OPERATORS[type(op)](left, right)
         if numbers:  # whole results read as ints; large ones stay floats, and so stay small

@@ -1,24 +1,42 @@
-"""`plateau`: reduce a schedule when a metric stops improving."""
+"""Schedules that follow a metric: `plateau`, `greedy` and `cooldown_on_plateau`."""
 
 from __future__ import annotations
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
 import numpy as np
 
 from ._core import arguments as check
 from ._core.curves import Array, Curve
-from ._core.trackers import Tracker
+from ._core.easings import easing
+from ._core.steering import named_shape
+from ._core.trackers import GreedyTracker, Tracker
 from .registration import builtin
 from .schedule import ScheduleLike, child
 
 
-class Plateau(Curve):
-    def __init__(self, curve: Curve, tracker: Tracker, factor: float, floor: float) -> None:
+class Watching(Curve):
+    """A curve with a tracker. As it stands it is `cooldown_on_plateau`, and changes no value."""
+
+    def __init__(self, curve: Curve, tracker: Tracker) -> None:
         super().__init__(curve)
-        self.curve, self.tracker, self.factor, self.floor = curve, tracker, factor, floor
-        self.length = curve.length
+        self.curve, self.tracker, self.length = curve, tracker, curve.length
         self.trackers = (*curve.trackers, tracker)
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        ending = self.tracker.shows_end and self.tracker.ending
+        return np.full(len(t), ending[1]) if ending else self.curve(t, left)
+
+    def listening(self, t: float) -> list[Tracker]:
+        inner = self.curve.listening(t) if self.curve.trackers else []
+        return [*inner, self.tracker]
+
+
+class Plateau(Watching):
+    def __init__(self, curve: Curve, tracker: Tracker, factor: float, floor: float) -> None:
+        super().__init__(curve, tracker)
+        self.factor, self.floor = factor, floor
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         values = self.curve(t, left)
@@ -27,9 +45,34 @@ class Plateau(Curve):
         cut = np.maximum(values * self.factor**cuts, self.floor)
         return np.where(values > self.floor, cut, values)
 
+
+class Greedy(Watching):
+    tracker: GreedyTracker
+
+    def __call__(self, t: Array, left: bool = False) -> Array:
+        values, tracker = self.curve(t, left), self.tracker
+        low, high = np.minimum(values, tracker.floor), np.maximum(values, tracker.ceiling)
+        return np.clip(values * tracker.progress.level, low, high)
+
     def listening(self, t: float) -> list[Tracker]:
-        inner = self.curve.listening(t) if self.curve.trackers else []
-        return [*inner, self.tracker]
+        for tracker in (self.tracker, *self.tracker.followers):
+            tracker.base = self.curve.one(t)  # type: ignore[attr-defined]
+        return super().listening(t)
+
+
+def _counting(mode: Any, patience: Any, atol: Any, rtol: Any, least: int = 1) -> dict[str, Any]:
+    return {
+        "mode": check.choice("mode", mode, ("min", "max")),
+        "patience": check.whole("patience", patience, least),
+        "atol": check.non_negative("atol", atol),
+        "rtol": check.non_negative("rtol", rtol),
+    }
+
+
+def _factor(factor: Any) -> float:
+    if (checked := check.positive("factor", factor)) > 1:
+        raise check.refuse("factor", factor, "must be at most 1. To halve the value write 0.5.")
+    return checked
 
 
 @builtin("schedgen.plateau.v1")
@@ -66,15 +109,114 @@ def plateau(
     >>> [rate.send(score) for score in (0.7, 0.8, 0.8, 0.8, 0.9)]
     [1.0, 1.0, 1.0, 0.5, 0.5]
     """
-    scale = check.positive("factor", factor)
-    if scale > 1:
-        raise check.refuse("factor", factor, "must be at most 1. To halve the value write 0.5.")
+    scale = _factor(factor)
     tracker = Tracker(
-        check.choice("mode", mode, ("min", "max")),
-        check.whole("patience", patience),
-        check.non_negative("atol", atol),
-        check.non_negative("rtol", rtol),
-        check.whole("cooldown", cooldown),
-        check.whole("average", average, least=1),
+        **_counting(mode, patience, atol, rtol, least=0),
+        cooldown=check.whole("cooldown", cooldown),
+        average=check.whole("average", average, least=1),
     )
     return Plateau(child("schedule", schedule), tracker, scale, check.number("floor", floor))
+
+
+@builtin("schedgen.greedy.v1")
+def greedy(
+    schedule: ScheduleLike,
+    *,
+    mode: Literal["min", "max"],
+    patience: int,
+    factor: float = 0.95,
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    cooldown: int = 0,
+    warmup: int = 0,
+    floor: float = 0.0,
+    ceiling: float | None = None,
+    min_change: float = 0.0,
+    window: int = 1,
+    reset_after: int | None = None,
+) -> Curve:
+    """A plateau that also rises while the metric improves, as transformers' `GreedyLR` does.
+
+        value(t) = schedule(t) * factor ** (reductions - rises), between floor and ceiling
+
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        mode: "min" if a lower metric is better, "max" if a higher one is.
+        patience: How many observations in a row must fail, or improve. `GreedyLR`'s n is n + 1.
+        factor: What a reduction multiplies the value by, and a rise divides it by.
+        atol: The absolute margin for an improvement.
+        rtol: The relative margin for an improvement.
+        cooldown: Observations after a reduction that are not counted.
+        warmup: Observations after a rise that are not counted.
+        floor: Reductions go no lower than this.
+        ceiling: Rises go no higher than this.
+        min_change: A reduction or a rise of this much or less is left out.
+        window: The mean of this many latest metrics is what is observed.
+        reset_after: It starts afresh after this many reductions at the floor with no rise between.
+
+    >>> rate = greedy(1.0, mode="min", patience=2, factor=0.5)
+    >>> [rate.send(loss) for loss in (4, 3, 3, 3, 3, 3)]
+    [1.0, 2.0, 2.0, 1.0, 1.0, 0.5]
+    """
+    tracker = GreedyTracker(
+        **_counting(mode, patience, atol, rtol),
+        cooldown=check.whole("cooldown", cooldown),
+        average=check.whole("window", window, least=1),
+        factor=_factor(factor),
+        warmup=check.whole("warmup", warmup),
+        floor=check.non_negative("floor", floor),
+        ceiling=math.inf if ceiling is None else check.positive("ceiling", ceiling),
+        min_change=check.non_negative("min_change", min_change),
+        reset_after=math.inf if reset_after is None else check.whole("reset_after", reset_after, 1),
+    )
+    if tracker.floor > tracker.ceiling:
+        raise check.refuse("floor", floor, f"is above ceiling={ceiling!r}. Swap them.")
+    return Greedy(child("schedule", schedule), tracker)
+
+
+@builtin("schedgen.cooldown_on_plateau.v1")
+def cooldown_on_plateau(
+    schedule: ScheduleLike,
+    *,
+    mode: Literal["min", "max"],
+    patience: int,
+    fraction: float = 0.2,
+    end: float = 0.0,
+    shape: str = "linear",
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    average: int = 1,
+) -> Curve:
+    """Run the schedule until the metric stalls, then `finish`. It needs no run length.
+
+        value(t) = schedule(t) until the stall at s,
+                   then shape(schedule(s), end, (t - s) / (fraction * s))
+
+    It counts as `plateau` does. The whole schedule around it is finished.
+
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        mode: "min" if a lower metric is better, "max" if a higher one is.
+        patience: How many observations in a row must fail to improve.
+        fraction: The cooldown's length, as a share of the steps made by the stall.
+        end: The final value, which then holds.
+        shape: "linear", "cosine", "geometric", "sqrt" or "constant".
+        atol: The absolute margin for an improvement.
+        rtol: The relative margin for an improvement.
+        average: How many metrics are averaged into one observation.
+
+    >>> rate = cooldown_on_plateau(1.0, mode="max", patience=2, fraction=0.5)
+    >>> [rate.send(score) for score in (1, 2, 3, 3, 3, 3)], rate.finished
+    ([1.0, 1.0, 1.0, 1.0, 1.0, 0.5], True)
+    """
+    if (share := check.positive("fraction", fraction)) > 10:
+        raise check.refuse("fraction", fraction, "must be at most 10. For a fifth write 0.2.")
+    last = check.number("end", end)
+    easing(named_shape("shape", shape), last, names="the schedule and end")
+    tracker = Tracker(
+        **_counting(mode, patience, atol, rtol),
+        cooldown=0,
+        average=check.whole("average", average, least=1),
+        ending=(share, last, shape),
+    )
+    return Watching(child("schedule", schedule), tracker)

@@ -158,6 +158,8 @@ def _build(
         changed = {key: value for key, value in numbers.items() if value != own[key]}
         call = _call(origin, function, ours, given | changed)
         if not waits:
+            inside = (child.follows_run for child in call.children())
+            call.follows_run |= wanted.total or any(inside)
             return call
         inner = curve_needs(call.curve)
     except UnfittedError as error:  # the function has asked for a value, as a generator does
@@ -204,13 +206,16 @@ def _call(
         return Call(origin, _kept(origin, arguments), result)
     inner = _fitted(_from_here(coerce("its result", result)))
     call = Call(origin, _kept(origin, arguments), inner.curve)
+    call.follows_run = inner.follows_run
     if not ours:  # nesting inside the user's function counts too
         call.depth, call.parts = max(call.depth, inner.depth), max(call.parts, inner.parts)
     return call
 
 
 def _from_here(schedule: Schedule) -> Call:
-    """The call for a schedule from where it stands."""
+    """The call for a schedule from where it stands, and as it has been steered."""
+    if schedule.changes:
+        return call_of(get("resumed")(call_of(schedule), schedule.state_dict()))
     return call_of(get("skip")(call_of(schedule), schedule.step) if schedule.step else schedule)
 
 

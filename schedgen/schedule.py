@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import inspect
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from types import GeneratorType
 from typing import Any, Union, overload
 
@@ -14,11 +15,13 @@ import numpy as np
 from ._config.writing import block_of
 from ._core import arguments as check
 from ._core import state as states
+from ._core.arguments import Steps
 from ._core.calls import Call, Origin, behind, curve_of, needs
 from ._core.curves import Array, Curve, evaluate, not_finite, snap, value_at
 from ._core.lazy import Remembered, probe
 from ._core.lengths import RunLength, given_run, within
-from ._core.running import observe_all, read_metric
+from ._core.running import ScheduleSet, observe_all, read_metric
+from ._core.steering import steered
 from ._core.stream import Stream
 from .errors import ScheduleError, UnfittedError, UnsupportedError, brief
 
@@ -41,6 +44,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
     _call: Call
     _curve: Curve
     _stream: Stream
+    _copied_by: Callable[[], object] | None = None  # the last `Scheduler` or `Binding` to take it
     __array_ufunc__ = None  # so that `numpy.float64(2) * schedule` comes to `__rmul__`
 
     def __new__(cls, call: Call) -> Schedule:
@@ -147,9 +151,62 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         """Raise the exception. The schedule goes on, as it does after `close`."""
         return Generator.throw(self, typ, val, tb)
 
+    def scale(self, factor: float) -> None:
+        """Multiply every value from the current step on. Earlier ones stay as they were.
+
+        Args:
+            factor: A number above zero.
+
+        >>> rate = as_schedule(1.0).seek(2)
+        >>> rate.scale(0.5)
+        >>> rate.values(4).tolist(), rate.changes
+        ([1.0, 1.0, 0.5, 0.5], [{'step': 2, 'kind': 'scale', 'factor': 0.5}])
+        """
+        self._alone("scale").scale(factor)
+
+    def finish(self, steps: Steps, *, end: float = 0.0, shape: str = "linear") -> None:
+        """Go from the current value to `end`. A second call can only bring the end nearer.
+
+        Args:
+            steps: How long it takes: a number, or a percentage of the steps made.
+            end: The final value, which then holds.
+            shape: "linear", "cosine", "geometric", "sqrt" or "constant".
+
+        >>> rate = as_schedule(1.0).seek(1)
+        >>> rate.finish(2)
+        >>> next(rate), next(rate), rate.finished, rate.value
+        (1.0, 0.5, True, 0.0)
+        """
+        self._alone("finish").finish(steps, end, shape)
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has got to the end that `finish` or a stall gave it."""
+        return self._curve.stop is not None and self.step >= self._curve.stop
+
+    @property
+    def changes(self) -> list[dict[str, Any]]:
+        """Each `scale` and `finish`, with its step."""
+        return [dict(change) for change in self._curve.changes]
+
+    def _alone(self, method: str) -> ScheduleSet:
+        self._require_fit()
+        if self._copied_by and (owner := self._copied_by()) is not None:
+            warnings.warn(
+                f"a {type(owner).__name__} has its own copy of this schedule, which stays as it "
+                f"is. To change that one, call its {method}().",
+                stacklevel=3,
+            )
+        return ScheduleSet({"": self}, ahead=())
+
+    def _play(self, curve: Curve) -> None:
+        with self._stream.lock:
+            self._curve = self._stream.curve = curve
+            self._stream.forget()
+
     def state_dict(self) -> dict[str, Any]:
-        """The position and the plateaus' progress, as plain JSON types."""
-        return states.dump(self.step, self._curve.trackers)
+        """The position, the plateaus' progress and the changes, as plain JSON types."""
+        return states.dump(self.step, self._curve)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a saved state. One that does not fit raises and changes nothing."""
@@ -158,19 +215,28 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 
     def _load(self, state: Mapping[str, Any]) -> None:
         try:
-            step, progress = states.read(state, self._curve.trackers)
+            step, progress, changes = states.read(state, self._curve.trackers)
         except ScheduleError as error:
             raise error.located(function="load_state_dict") from None
         for tracker, seen in zip(self._curve.trackers, progress, strict=True):
             tracker.restore(seen)
+        self._play(steered(self._call.curve, changes))
         self.seek(step)
 
     def to_config(self) -> dict[str, Any]:
         """The `@schedules` block that gives the same values from step 0."""
-        return block_of(self._call)
+        return block_of(self._written())
+
+    def _written(self) -> Call:
+        """A call that gives these values from step 0, changes included."""
+        if not self._curve.changes:
+            return self._call
+        from .combinators import resumed
+
+        return resumed(Schedule(self._call), self.state_dict() | {"step": 0})._call
 
     def __repr__(self) -> str:
-        return repr(self._call)
+        return repr(self._written())
 
     def _repr_png_(self) -> bytes | None:
         from .analysis._figures import thumbnail
@@ -184,7 +250,9 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return self.__deepcopy__({})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Schedule:
-        return Schedule(self._call.copied(memo)).seek(self.step)
+        twin = Schedule(self._call.copied(memo))
+        twin._play(steered(twin._curve, self._curve.changes))
+        return twin.seek(self.step)
 
     def _fold(self, operator: str, other: Any) -> Schedule:
         from . import arithmetic
@@ -206,6 +274,11 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+    def __pow__(self, exponent: float) -> Schedule:
+        from .arithmetic import power
+
+        return power(self, exponent)
 
     def __neg__(self) -> Schedule:
         return self * -1

@@ -29,12 +29,17 @@ def failing(path: PathLike, action: str) -> Iterator[None]:
 def read_text(path: PathLike, limit: int = -1, *, verbatim: bool = False) -> str:
     """A UTF-8 file's text, up to `limit` characters. Other bytes survive `write_text`.
 
-    With `verbatim`, a byte-order mark and the line endings are kept too.
+    With `verbatim`, a byte-order mark and the line endings are kept too. "-" is standard input.
     """
     encoding, newline = ("utf-8", "") if verbatim else ("utf-8-sig", None)
     with (
         failing(path, "read"),
-        open(path, encoding=encoding, errors="surrogateescape", newline=newline) as file,
+        open(
+            os.dup(0) if path == "-" else path,
+            encoding=encoding,
+            errors="surrogateescape",
+            newline=newline,
+        ) as file,
     ):
         return file.read(limit)
 

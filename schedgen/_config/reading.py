@@ -44,6 +44,11 @@ def parse_text(text: str, overrides: Mapping[str, Any] | None = None) -> Any:
     return Config().from_str(plain_text(text), overrides=dict(overrides or {}), interpolate=False)
 
 
+def config_text(config: Any) -> str:
+    """A `Config` as text that reads back the same. confection would double each "$" in it."""
+    return str(config.to_str(interpolate=False)).replace("$$", "\\u0024")
+
+
 def check_size(text: str) -> None:
     """Reject a config with too many sections, or one that its references would blow up."""
     import configparser
@@ -89,7 +94,7 @@ def load(
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*single-quoted")
-            text = Config(source).to_str(interpolate=False) if text is None else text  # type: ignore[arg-type]
+            text = config_text(Config(source)) if text is None else text  # type: ignore[arg-type]
             check_size(text)
             if "${" in str(overrides):
                 raw = Config().from_str(text, interpolate=False, overrides=dict(overrides or {}))

@@ -39,6 +39,7 @@ class Call:
     """An origin, its arguments (child schedules as `Call`s) and the curve that they gave."""
 
     section: str | None = None  # of the config that it was built from
+    follows_run = False  # one of its lengths was written as a percentage of the run
 
     def __init__(self, origin: Origin, arguments: dict[str, Any], curve: Curve) -> None:
         self.origin, self.arguments, self.curve = origin, arguments, curve
@@ -111,6 +112,7 @@ class Call:
             except ScheduleError as error:
                 raise error.located(section=self.section) from error.__cause__
             twin.section = self.section
+            twin.follows_run |= self.follows_run
             for new, old in (
                 () if unfitted else zip(twin.curve.trackers, self.curve.trackers, strict=True)
             ):

@@ -45,6 +45,8 @@ class Curve:
     length: float | None = None
     integral = False  # it gives ints
     whole = False  # its values are whole numbers, so beside ints they are ints
+    changes: tuple[dict[str, Any], ...] = ()  # made by steering
+    stop: float | None = None  # the step at which steering has it end
 
     def __init__(self, *children: Curve) -> None:
         self.children = children

@@ -1,4 +1,4 @@
-"""The saved state of a schedule. docs/state.md gives the format."""
+"""The saved state of a schedule. docs/formats.md gives the format."""
 
 from __future__ import annotations
 
@@ -8,17 +8,23 @@ from typing import Any
 
 from ..errors import ScheduleError, brief
 from . import arguments as check
-from .trackers import Progress, Tracker
+from .curves import Curve
+from .steering import Change, read_change
+from .trackers import GreedyProgress, GreedyTracker, Progress, Tracker
 
-VERSION = 1
-
-
-def dump(step: int, trackers: Sequence[Tracker]) -> dict[str, Any]:
-    plateaus = [{"mode": tracker.mode, **asdict(tracker.progress)} for tracker in trackers]
-    return {"version": VERSION, "step": step, "plateaus": plateaus}
+VERSION = 2
+"""Version 1 has no changes and no `greedy`. It is still written where it can hold the state."""
 
 
-def read(state: Any, trackers: Sequence[Tracker]) -> tuple[int, list[Progress]]:
+def dump(step: int, curve: Curve) -> dict[str, Any]:
+    plateaus = [{"mode": tracker.mode, **asdict(tracker.progress)} for tracker in curve.trackers]
+    state = {"version": 1, "step": step, "plateaus": plateaus}
+    if curve.changes:
+        return state | {"version": VERSION, "changes": [dict(each) for each in curve.changes]}
+    return state | ({"version": VERSION} if any("level" in each for each in plateaus) else {})
+
+
+def read(state: Any, trackers: Sequence[Tracker]) -> tuple[int, list[Progress], list[Change]]:
     """Check a state against a schedule's plateaus, and change nothing."""
     step, plateaus = fields(state, VERSION, "step", "plateaus")
     if not isinstance(plateaus, list):
@@ -28,7 +34,17 @@ def read(state: Any, trackers: Sequence[Tracker]) -> tuple[int, list[Progress]]:
             f"the state has {len(plateaus)} plateaus and this schedule has {len(trackers)}. "
             "Build it with the same plateaus, or `seek` to the state's step."
         )
-    return check.whole("step", step), list(map(_progress, plateaus, trackers))
+    changes = check.each("changes", state.get("changes", []), read_change, empty=True)
+    return check.whole("step", step), list(map(_progress, plateaus, trackers)), changes
+
+
+def carried_over(saved: Mapping[str, Any], fresh: Mapping[str, Any]) -> dict[str, Any]:
+    """A saved state for a schedule whose own is `fresh`, without plateaus that do not fit it."""
+
+    def kinds(state: Mapping[str, Any]) -> list[Any]:
+        return [(plateau.get("mode"), "level" in plateau) for plateau in state["plateaus"]]
+
+    return {**saved, **({} if kinds(saved) == kinds(fresh) else {"plateaus": fresh["plateaus"]})}
 
 
 def fields(state: Any, newest: int, *names: str) -> list[Any]:
@@ -59,13 +75,22 @@ def _progress(saved: Any, tracker: Tracker) -> Progress:
         raise check.refuse(
             "mode", mode, f"in the state does not fit a plateau with mode={tracker.mode!r}."
         )
-    return Progress(
+    if ("level" in saved) != isinstance(tracker, GreedyTracker):
+        raise ScheduleError(
+            "the state has a greedy where this schedule has a plateau, or the reverse."
+        )
+    progress = Progress(
         check.whole("cuts", cuts),
         _optional("best", best),
         check.whole("misses", misses),
         check.whole("cooling", cooling),
         check.each("pending", pending, _optional, empty=True),
     )
+    if "level" not in saved:
+        return progress
+    gains, level = _entries(saved, "gains", "level")
+    more = check.whole("gains", gains), check.non_negative("level", level)
+    return GreedyProgress(**asdict(progress), gains=more[0], level=more[1])
 
 
 def _optional(name: str, value: Any) -> float | None:

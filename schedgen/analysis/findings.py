@@ -25,6 +25,8 @@ RULES = {
     "plateau-mode": "warning",
     "unbounded": "warning",
     "transformer-rate": "warning",
+    "untrained": "warning",
+    "no-effect": "warning",
     "unknown-length": "note",
     "early-stopping": "note",
     "jump": "note",

@@ -1,14 +1,17 @@
-"""`plot`: schedules as a matplotlib figure."""
+"""`plot`: schedules or runs as a matplotlib figure."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from .._core.calls import curve_of
 from ..errors import ScheduleError, printable
 from ._figures import LARGEST, check_picture, draw_trace, legend, new_figure, save_figure, style
+from ._model.histories import are_runs, read_history
+from ._model.histories import panels as panels_of
 from ._model.sources import Drawable, Series, read_series
 
 if TYPE_CHECKING:
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PANELS = 20
+_DASHES = ("-", "--", "-.", ":")
 
 
 def plot(
@@ -30,8 +34,10 @@ def plot(
 ) -> Figure:
     """Draw schedules, configs or expressions, with a panel for each hyperparameter.
 
+    For runs of `schedgen train`, it draws the score, the losses and the rates so far.
+
     Args:
-        *sources: Schedules, expressions, and configs as paths or dicts.
+        *sources: Schedules, expressions, and configs as paths or dicts; or runs' folders.
         output: A PNG, SVG or PDF file to save the figure to.
         steps: How many steps to draw. By default the run's length, or else the schedule's.
         section: Only this section of each config.
@@ -46,6 +52,11 @@ def plot(
         )
     if output is not None:
         check_picture(output)
+    if are_runs(sources):
+        figure = _plot_runs(list(map(read_history, sources)), log)
+        if output is not None:
+            save_figure(figure, output)
+        return figure
     series = read_series(
         sources,
         section=section,
@@ -106,3 +117,28 @@ def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log
         axes.set_yscale("log", nonpositive="mask")
     style(axes, lines[0].unit, printable(quantity))
     legend(axes, handles, labels)
+
+
+def _plot_runs(runs: list[dict[str, Any]], log: bool) -> Figure:
+    """A run has a colour, and each of its losses and rates a kind of line."""
+    figure = new_figure(8, 8)
+    for axes, quantity in zip(figure.subplots(3, sharex=True), panels_of(runs[0]), strict=True):
+        handles, labels = [], []
+        for number, run in enumerate(runs):
+            colour, best = f"C{number}", run["best"]
+            for (name, line), dashes in zip(
+                panels_of(run)[quantity].items(), cycle(_DASHES), strict=False
+            ):
+                handles += axes.plot(*line, color=colour, linestyle=dashes, marker=".")
+                mark = f"best {best['score']:.4f} at step {best['step']:,}" if best else ""
+                labels.append(f"{run['run']}: {mark if quantity == 'score' else name}")
+            if best:
+                axes.axvline(best["step"], color=colour, linestyle=":", linewidth=1)
+            if best and quantity == "score":
+                axes.plot(best["step"], best["score"], "*", color=colour, markersize=12)
+        if log and quantity != "score":
+            axes.set_yscale("log", nonpositive="mask")
+        style(axes, "step" * (quantity == "rate"), quantity)
+        if handles:
+            legend(axes, handles, labels)
+    return figure

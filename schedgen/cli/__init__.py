@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from . import checking, training, tuning, viewing, writing
+from . import checking, comparing, steering, training, tuning, viewing, writing
 from .failures import errors_as_lines, prepare_output
 from .options import guarded
 
@@ -26,6 +26,9 @@ app.command("config")(guarded(writing.config))
 app.command("check", context_settings=_OVERRIDES)(guarded(checking.check))
 app.command("train", context_settings=_OVERRIDES)(guarded(training.train))
 app.command("cooldown", context_settings=_OVERRIDES)(guarded(training.cooldown))
+app.command("scale", context_settings=_OVERRIDES)(guarded(steering.scale))
+app.command("finish")(guarded(steering.finish))
+app.command("compare")(guarded(comparing.compare))
 app.command("resume")(guarded(training.resume))
 app.command("find-lr", context_settings=_OVERRIDES)(guarded(tuning.find_lr))
 app.command("tune", context_settings=_OVERRIDES)(guarded(tuning.tune))

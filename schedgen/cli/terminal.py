@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -12,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import typer
 
+from .._config.overrides import command_line
 from .._core.curves import Array
 from ..errors import printable
 
@@ -42,6 +45,21 @@ def complain(message: str) -> None:
     say(("error: ", "bold red"), message, stderr=True)
 
 
+@contextlib.contextmanager
+def warnings_as_lines() -> Iterator[None]:
+    def show(message: Any, *args: Any, **kwargs: Any) -> None:
+        say(("warning: ", "bold yellow"), str(message), stderr=True)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
+
+
+def say_command(*words: object) -> None:
+    """A command to copy. Its quoting has made it plain text, and must not be changed again."""
+    typer.echo(f"  {command_line(words)}")
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
@@ -64,8 +82,18 @@ def print_table(
     out.print(table)
 
 
-def print_curve(x: Array, y: Array, x_label: Callable[[float], str]) -> None:
-    """A line plot as wide as the terminal, in ASCII if the terminal knows no more."""
+def print_curve(
+    x: Array,
+    y: Array,
+    x_label: Callable[[float], str],
+    extent: tuple[float, float] | None = None,
+    mark: float | None = None,
+    height: int = 14,
+) -> None:
+    """A line plot as wide as the terminal, in ASCII if the terminal knows no more.
+
+    `extent` is that of the x axis, and `mark` an x that gets an "o".
+    """
     import plotext
 
     out = console()
@@ -77,21 +105,25 @@ def print_curve(x: Array, y: Array, x_label: Callable[[float], str]) -> None:
     bottom, top = low / size, high / size
     heights = (y / size - bottom) / (top - bottom) if top > bottom else np.full(len(y), 0.5)
     levels = [0.0, 0.5, 1.0] if high > low else [0.5]
-    span = float(x[-1] - x[0]) or 1.0
+    first, last = extent or (float(x[0]), float(x[-1]))
+    span = last - first or 1.0
     figure = plotext.figure
     figure.clear()
     plotext.terminal.limit(False, False)
-    figure.plot_size(max(min(out.width, 120) - 1, 30), 14 if fancy else 12)
+    figure.plot_size(max(min(out.width, 120) - 1, 30), height if fancy else height - 2)
     figure.axes(fancy)
     line = figure.signal(
-        ((x - x[0]) / span).tolist(), heights.tolist(), marker="braille" if fancy else "*"
+        ((x - first) / span).tolist(), heights.tolist(), marker="braille" if fancy else "*"
     )
     figure.draw(line.lines().density("full"))
+    if mark is not None:
+        point = [(mark - first) / span], [float(np.interp(mark, x, heights))]
+        figure.draw(figure.signal(*point, marker="o"))
     figure.ruler("y").lim(0, 1)
     figure.ruler("y").ticks(levels, [f"{low * (1 - p) + high * p:.4g} " for p in levels])
     figure.ruler("x").lim(0, 1)
     marks = np.linspace(0, 1, 5 if span >= 4 else 2).tolist()
-    figure.ruler("x").ticks(marks, [x_label(x[0] + p * (x[-1] - x[0])) for p in marks])
+    figure.ruler("x").ticks(marks, [x_label(first + p * (last - first)) for p in marks])
     for row in figure.build().string(colorless=True).splitlines():
         say(row.rstrip())
 

@@ -15,19 +15,21 @@ from .. import analysis
 from .._config.sections import RATE_SECTION
 from .._config.user_code import import_code
 from .._core.calls import curve_of
+from ..analysis._model.histories import are_runs, read_history
 from ..analysis._model.sources import Series, read_series
 from ..analysis._model.summaries import summarize
 from ..analysis._model.traces import Trace
 from ..errors import ScheduleError, printable
 from ..registration import get, names
+from .histories import print_runs
 from .options import Code, Count, Json, StepsPerEpoch, split_overrides
-from .terminal import console, print_curve, print_json, print_table, say
+from .terminal import console, print_curve, print_json, print_table, say, warnings_as_lines
 
 Sources = Annotated[
     list[str],
     typer.Argument(
         metavar="SOURCE...",
-        help='Config files, or expressions such as "warmup(cosine(1e-3, 0, 1000), 100)". '
+        help='Config files, runs, or expressions such as "warmup(cosine(1e-3, 0, 1000), 100)". '
         "Overrides such as --training.max_steps 5000 may follow.",
     ),
 ]
@@ -94,10 +96,16 @@ def show(
     as_json: Json = False,
     code: Code = None,
 ) -> None:
-    """Draw each schedule in the terminal, with its first, peak and last value and its phases."""
+    """Draw each schedule in the terminal with its phases, or each run's score, losses and rates."""
     if as_csv and as_json:
         raise ScheduleError("got both --csv and --json. Choose one.")
     plain, overrides = split_overrides(sources)
+    if are_runs(plain):
+        if as_csv:
+            raise ScheduleError("--csv is for schedules. For a run, pass --json.")
+        with warnings_as_lines():
+            (print_json if as_json else print_runs)(list(map(read_history, plain)))
+        return
     import_code(code)
     series = read_series(
         plain,
@@ -163,8 +171,11 @@ def _print_series(each: Series, seen: Trace) -> None:
         say("... and more phases; see --json.")
     if unit == "draw":
         say("The batcher draws at its own pace, so the run may not get this far.")
-    if curve_of(each.schedule).trackers:
+    trackers = curve_of(each.schedule).trackers
+    if any(not tracker.ending for tracker in trackers):
         say("A plateau's reductions depend on the scores, and are not drawn.")
+    for fraction, end, _ in (tracker.ending for tracker in trackers if tracker.ending):
+        say(f"At a stall it goes to {end:g}, over {fraction:.0%} of the steps made by then.")
     if seen.coverage:
         say(f"This {seen.coverage}.")
     if each.assumed:
@@ -181,7 +192,7 @@ def plot(
     log: Annotated[bool, typer.Option("--log", help="Use a log scale for the values.")] = False,
     code: Code = None,
 ) -> None:
-    """Save a plot: the sources overlaid, with a panel for each hyperparameter."""
+    """Save a plot of schedules, or of runs' scores, losses and rates."""
     plain, overrides = split_overrides(sources)
     import_code(code)
     figure = analysis.plot(

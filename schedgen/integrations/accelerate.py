@@ -17,11 +17,35 @@ __all__ = ["per_update"]
 
 
 class _PerUpdate(AcceleratedScheduler):  # type: ignore[misc]
+    _count: Any = 0
+
     def observe(self, metric: Any) -> None:
         self.scheduler.observe(metric)
 
     def seek(self, step: int) -> None:
         self.scheduler.seek(step)
+
+    def step(self, *args: Any, count: Any = None, **kwargs: Any) -> None:
+        """`count` is added up over the batches of one update."""
+        if count is not None:
+            kwargs["count"] = self._count = self._count + count
+            if self.gradient_state.sync_gradients:
+                self._count = 0
+        super().step(*args, **kwargs)
+
+    def scale(self, factor: float) -> None:
+        self.scheduler.scale(factor)
+
+    def finish(self, steps: Any, **options: Any) -> None:
+        self.scheduler.finish(steps, **options)
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.scheduler.finished)
+
+    @property
+    def changes(self) -> list[dict[str, Any]]:
+        return list(self.scheduler.changes)
 
 
 def per_update(accelerator: Accelerator, scheduler: Scheduler) -> _PerUpdate:
@@ -42,6 +66,6 @@ def per_update(accelerator: Accelerator, scheduler: Scheduler) -> _PerUpdate:
             "returned, and do not prepare the Scheduler itself.",
             function="per_update",
         )
-    wrapped = _PerUpdate(scheduler, scheduler.optimizer, split_batches=True)
+    wrapped = _PerUpdate(scheduler, scheduler._optimizers, split_batches=True)
     accelerator.register_for_checkpointing(wrapped)
     return wrapped

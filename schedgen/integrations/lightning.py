@@ -7,18 +7,21 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ._torch.reporting import Reporter
+from ._torch.reporting import Reporter, Stopper
 from .torch import Scheduler
 
-__all__ = ["PlateauCallback", "per_update"]
+__all__ = ["PlateauCallback", "StopCallback", "per_update"]
 
 
 def per_update(scheduler: Scheduler) -> Any:
     """What `configure_optimizers` returns for the scheduler to advance once an update.
 
     Args:
-        scheduler: A `Scheduler` on the module's optimizer.
+        scheduler: A `Scheduler` on the module's optimizer. With several optimizers Lightning
+            leaves the steps to you: call `self.lr_schedulers().step()` after them.
     """
+    if len(getattr(scheduler, "_optimizers", ())) > 1:
+        return scheduler._optimizers, [scheduler]
     return {
         "optimizer": scheduler.optimizer,
         "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
@@ -69,3 +72,20 @@ class PlateauCallback(Reporter, Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._reported_at = state_dict["heard_at"]
+
+
+class StopCallback(Stopper, Callback):
+    """End the run when a `Scheduler` has finished, and show the time left in the progress bar.
+
+    `EarlyStopping` is held off during a cooldown.
+    """
+
+    _status = ""
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *rest: Any) -> None:
+        for scheduler in self._ours(config.scheduler for config in trainer.lr_scheduler_configs):
+            if scheduler._running.cooling:
+                self._hold_early_stopping(trainer.early_stopping_callbacks, "wait_count")
+            if (status := scheduler._status()) != self._status:
+                self._status = trainer.progress_bar_metrics["schedule"] = status
+            trainer.should_stop |= scheduler.finished

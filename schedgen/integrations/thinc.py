@@ -1,4 +1,4 @@
-"""For hand-written thinc loops: observe, save and load through the `Optimizer`.
+"""For hand-written thinc loops: observe, steer, save and load through the `Optimizer`.
 
 An optimizer holds each schedule's next value already drawn. Going to the schedule itself would
 act one update late.
@@ -6,17 +6,20 @@ act one update late.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._config.sections import entry
+from .._core.arguments import Steps
 from .._core.running import ScheduleSet
 from ..errors import ScheduleError, brief
-from ..schedule import unwrap
+from ..schedule import Schedule, as_schedule, unwrap
 
 if TYPE_CHECKING:
     from thinc.api import Optimizer
 
-__all__ = ["load_state_dict", "observe", "state_dict"]
+__all__ = ["finish", "finished", "load_state_dict", "observe", "scale", "state_dict"]
 
 ARGUMENTS = {"b1": "beta1", "b2": "beta2"}
 """The optimizer's attributes that are named otherwise than its arguments."""
@@ -32,6 +35,37 @@ def observe(optimizer: Optimizer, metric: float) -> None:
         metric: The number that its plateaus watch.
     """
     _set(optimizer, _schedules("observe", optimizer, every=False).observe(metric))
+
+
+def scale(optimizer: Optimizer, factor: float) -> None:
+    """Multiply the rate of the next update, and of every later one.
+
+    Args:
+        optimizer: A thinc `Optimizer`, whose rate may be a plain number.
+        factor: A number above zero.
+    """
+    _set(optimizer, _steerable("scale", optimizer).scale(factor))
+
+
+def finish(optimizer: Optimizer, steps: Steps, *, end: float = 0.0, shape: str = "linear") -> None:
+    """Take the rate from its current value to `end`. A second call can only bring the end nearer.
+
+    Args:
+        optimizer: A thinc `Optimizer`, whose rate may be a plain number.
+        steps: How many updates it takes: a number, or a percentage of those made.
+        end: The final rate, which then holds.
+        shape: "linear", "cosine", "geometric", "sqrt" or "constant".
+    """
+    _set(optimizer, _steerable("finish", optimizer).finish(steps, end, shape))
+
+
+def finished(optimizer: Optimizer) -> bool:
+    """Whether the rate has got to the end that `finish` or a stall gave it.
+
+    Args:
+        optimizer: A thinc `Optimizer`.
+    """
+    return _schedules("finished", optimizer, every=False).finished
 
 
 def state_dict(optimizer: Optimizer) -> dict[str, Any]:
@@ -50,7 +84,25 @@ def load_state_dict(optimizer: Optimizer, state: Mapping[str, Any]) -> None:
         optimizer: A thinc `Optimizer` with schedules for the same arguments as then.
         state: What `state_dict` returned.
     """
+    if entry(state, "schedules.learn_rate.changes"):
+        _steerable("load_state_dict", optimizer)
     _set(optimizer, _schedules("load_state_dict", optimizer).load_state_dict(state))
+
+
+def as_own(optimizer: Any, attribute: str, step: int = 0) -> Schedule:
+    """Make a `Schedule` of the number or generator that the optimizer has for update `step`."""
+    source = optimizer.schedules.get(attribute, ())
+    if (schedule := unwrap(source)) is None:
+        drawn = getattr(optimizer, attribute)
+        values = itertools.chain(itertools.repeat(drawn, step + 1), source) if source else drawn
+        schedule = optimizer.schedules[attribute] = as_schedule(values).seek(step + 1)
+    return schedule
+
+
+def _steerable(caller: str, optimizer: Optimizer) -> ScheduleSet:
+    _schedules(caller, optimizer, every=False)  # for its error
+    as_own(optimizer, "learn_rate", max(optimizer.nr_update.values(), default=0))
+    return _schedules(caller, optimizer, every=False)
 
 
 def _schedules(caller: str, optimizer: Optimizer, every: bool = True) -> ScheduleSet:
@@ -72,7 +124,7 @@ def _schedules(caller: str, optimizer: Optimizer, every: bool = True) -> Schedul
                 "steps = 0.",
                 function=caller,
             )
-    return ScheduleSet(found)
+    return ScheduleSet(found, rates={"learn_rate"} & set(found))
 
 
 def _set(optimizer: Optimizer, values: Mapping[str, float]) -> None:

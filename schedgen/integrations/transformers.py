@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import copy
+import weakref
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_utils import has_length
 
+from .._config.files import PathLike
 from .._core import arguments as check
 from .._core.calls import curve_of
 from .._core.lengths import RunLength, within
 from ..configs import read_schedule
 from ..errors import ScheduleError, describe_error
 from ..schedule import Schedule
+from ._torch import callers, controlling, trainer_arguments
+from ._torch.optimizers import innermost
 from ._torch.original import is_per_group
-from ._torch.reporting import Reporter
+from ._torch.reporting import Reporter, Stopper
 from .torch import PerGroup, Scheduler
 
-__all__ = ["PlateauCallback", "attach"]
+__all__ = ["PlateauCallback", "StopCallback", "attach"]
 
 Given = PerGroup | Callable[[int], PerGroup]
 
@@ -64,28 +68,58 @@ class PlateauCallback(Reporter, TrainerCallback):
             self._unmatched = {}
 
 
-def attach(trainer: Trainer, schedule: Given, *, relative: bool = False, **others: Given) -> None:
+class StopCallback(Stopper, TrainerCallback):
+    """End the run, evaluated and saved, when its `Scheduler` has finished. `attach` adds one.
+
+    It shows the time left in the progress bar, and holds off early stopping during a cooldown.
+    """
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        for scheduler in self._ours([kwargs["lr_scheduler"]]):
+            if status := scheduler._status():
+                others = callers.transformers_trainer().callback_handler.callbacks
+                if scheduler._running.cooling:
+                    self._hold_early_stopping(others, "early_stopping_patience_counter")
+                for bar in (getattr(each, "training_bar", None) for each in others):
+                    if bar is not None:
+                        bar.set_postfix_str(status, refresh=False)
+            if scheduler.finished:
+                control.should_training_stop = True
+                control.should_evaluate |= args.eval_strategy == "steps"  # "epoch" does by itself
+                control.should_save |= args.save_strategy == "steps"
+
+
+def attach(
+    trainer: Trainer,
+    schedule: Given,
+    *,
+    relative: bool = False,
+    budget: float | str | timedelta | None = None,
+    control: PathLike | None = None,
+    **others: Given,
+) -> None:
     """Make a `Trainer` build a `Scheduler` on its own optimizer, each time that it trains.
 
-    The run's length is known by then, so expressions and `@schedules` dicts can have lengths such
-    as "100%" and "1 epoch". Plateaus receive `metric_for_best_model`, or else the evaluation loss,
-    unless the trainer has a `PlateauCallback`. `lr_scheduler_type` and `warmup_steps` are not used.
+    The run's length is known by then, so schedules can have lengths such as "100%" and "1 epoch",
+    and mistakes in them get a warning. Plateaus receive `metric_for_best_model`, or else the
+    evaluation loss, unless the trainer has a `PlateauCallback`.
 
     Args:
         trainer: A `Trainer`, or any subclass, that was given no scheduler.
         schedule: The rate: what `Scheduler` takes, or a function from the number of updates to it.
         relative: Whether `schedule` multiplies each group's rate, which is `learning_rate`.
+        budget: A time, such as "4h", within which each `train` is to end.
+        control: A folder in which `schedgen scale` and `schedgen finish` leave requests.
         **others: The same for keys such as `weight_decay` and `beta1`.
     """
-    if not isinstance(trainer, Trainer):
-        raise check.refuse("attach: trainer", trainer, "is not a Trainer of Transformers.")
-    if trainer.lr_scheduler is not None and not trainer._created_lr_scheduler:
-        raise ScheduleError(
-            "the trainer was given a scheduler. Pass optimizers=(optimizer, None).",
-            function="attach",
-        )
+    _check_trainer(trainer)
     given = {"schedule": schedule, **others}
-    relative = check.flag("attach: relative", relative)
+    options = {
+        "relative": check.flag("attach: relative", relative),
+        "budget": None if budget is None else check.duration("attach: budget", budget),
+        "control": None if control is None else controlling.prepare(control),
+    }
+    first_rate = trainer.args.learning_rate
 
     # A subclass, not a patched method: under DeepSpeed the scheduler is built by a trainer's copy.
     class Attached(type(trainer)):  # type: ignore[misc]
@@ -100,12 +134,38 @@ def attach(trainer: Trainer, schedule: Given, *, relative: bool = False, **other
         def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
             if self.lr_scheduler is None:
                 run = _TrainerRun(num_training_steps, self._steps_per_epoch)
-                self.lr_scheduler = _build(self, optimizer or self.optimizer, given, relative, run)
+                self.lr_scheduler = _build(self, optimizer or self.optimizer, given, options, run)
                 self._created_lr_scheduler = True  # so that the next `train` builds another
+                trainer_arguments.warn_of_unused(self.args, self.lr_scheduler, first_rate)
             return self.lr_scheduler
+
+        def create_model_card(self, *args: Any, **kwargs: Any) -> Any:
+            result = super().create_model_card(*args, **kwargs)
+            if self.is_world_process_zero():
+                trainer_arguments.correct_model_card(
+                    self.args, schedule, self.lr_scheduler, relative
+                )
+            return result
 
     Attached.__name__ = Attached.__qualname__ = type(trainer).__name__
     trainer.__class__, trainer.lr_scheduler = Attached, None
+    if not any(isinstance(each, Stopper) for each in trainer.callback_handler.callbacks):
+        trainer.add_callback(StopCallback())
+
+
+def _check_trainer(trainer: Trainer) -> None:
+    if not isinstance(trainer, Trainer):
+        raise check.refuse("attach: trainer", trainer, "is not a Trainer of Transformers.")
+    deepspeed = getattr(trainer.accelerator.state, "deepspeed_plugin", None)
+    problem = None
+    if not hasattr(trainer, "set_initial_training_values"):
+        problem = "this needs Transformers 4.49 or later. Upgrade it."
+    elif trainer.lr_scheduler is not None and not trainer._created_lr_scheduler:
+        problem = "the trainer was given a scheduler. Pass optimizers=(optimizer, None)."
+    elif "scheduler" in getattr(deepspeed, "deepspeed_config", ()):
+        problem = 'the DeepSpeed config has a "scheduler", which would be used instead. Remove it.'
+    if problem:
+        raise ScheduleError(problem, function="attach")
 
 
 class _TrainerRun(RunLength):
@@ -119,13 +179,18 @@ class _TrainerRun(RunLength):
 
 
 def _build(
-    trainer: Trainer, optimizer: Any, given: dict[str, Given], relative: bool, run: RunLength
+    trainer: Trainer,
+    optimizer: Any,
+    given: dict[str, Given],
+    options: dict[str, Any],
+    run: RunLength,
 ) -> Scheduler:
-    # Copies, so that no run begins with the plateau reductions of the one before it.
-    ready = copy.deepcopy({key: _read(f"attach: {key}", each, run) for key, each in given.items()})
+    ready = {key: _read(f"attach: {key}", each, run) for key, each in given.items()}
     if isinstance(decay := ready.get("weight_decay"), Schedule):
-        ready["weight_decay"] = _for_decayed_groups(trainer, optimizer.param_groups, decay)
-    scheduler = Scheduler(optimizer, relative=relative, **ready)
+        ready["weight_decay"] = _for_decayed_groups(trainer, optimizer, decay)
+    with within(run):
+        scheduler = Scheduler(optimizer, **options, **ready)
+    scheduler._adapts = True
     _feed_plateaus(trainer, scheduler)
     return scheduler
 
@@ -144,16 +209,30 @@ def _read(name: str, source: Any, run: RunLength) -> Any:
     return _read(name, result, run)
 
 
-def _for_decayed_groups(trainer: Any, groups: list[dict[str, Any]], decay: Schedule) -> Any:
-    """With its default `weight_decay=0`, only the names show which group `Trainer` would decay."""
-    if len(groups) == 1 or any(group.get("weight_decay") for group in groups):
+_undecayed: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Optimizers that had no weight decay until a schedule gave them one."""
+
+
+def _for_decayed_groups(trainer: Any, optimizer: Any, decay: Schedule) -> Any:
+    """With its default `weight_decay=0`, only the names show which group `Trainer` would decay.
+
+    A parameter outside the model, as in a loss of sentence-transformers, goes by its shape.
+    """
+    groups, optimizer = optimizer.param_groups, innermost(optimizer)
+    has_decay = any(group.get("weight_decay") for group in groups) and optimizer not in _undecayed
+    if len(groups) == 1 or has_decay:
         return decay
+    _undecayed.add(optimizer)
     names = set(trainer.get_decay_parameter_names(trainer.model))
-    decayed = {id(p) for name, p in trainer.model.named_parameters() if name in names}
-    return {
-        index: decay if decayed.intersection(map(id, group["params"])) else 0.0
-        for index, group in enumerate(groups)
-    }
+    known = {id(p): name in names for name, p in trainer.model.named_parameters()}
+    decayed = [any(known.get(id(p), p.ndim > 1) for p in group["params"]) for group in groups]
+    if not any(decayed):
+        raise ScheduleError(
+            "cannot tell which groups weight_decay is for, as when DeepSpeed has flattened them. "
+            "Set the trainer's own weight_decay above 0: the schedule then replaces it.",
+            function="attach",
+        )
+    return {index: decay if is_decayed else 0.0 for index, is_decayed in enumerate(decayed)}
 
 
 def _feed_plateaus(trainer: Trainer, scheduler: Scheduler) -> None:

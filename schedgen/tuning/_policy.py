@@ -63,3 +63,12 @@ SEEDS = 3  # more for each finalist
 SEED_NOISE = 0.04  # of 1 - score: the deviation between seeds, from the tagger to a small NER
 GAIN = 2.0  # standard errors that a gain must exceed
 CLEAR_GAIN = 3.0  # and those over which the baseline need not be repeated
+
+
+# `train --auto`.
+AUTO_BATCH = 400  # words, in place of 1,000: larger batches cost more than they saved in steps
+AUTO_EVALUATIONS = 100  # steps between two, so that a stall is seen soon
+STALL_SHARE = 1 / 3  # of the steps made, which must show a gain. A quarter cost a tagger 0.8 points
+STALL_STEPS = 400  # but at least so many. With 300, a dip ended a text classifier's run early
+STALL_GAIN = SEED_NOISE / 4  # of 1 - score. A gain far under the noise is not waited for
+AUTO_COOLDOWN = 0.2  # of the steps made, for an optimizer that keeps no averages

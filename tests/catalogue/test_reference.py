@@ -12,7 +12,7 @@ import schedgen
 
 ORIGINS = recorded(SHARED / "reference" / "origins.jsonl")
 PEERS = recorded(FIXTURES / "peers.jsonl")
-LEFT_OUT = [c for c in PEERS if c["name"] == "get_greedy_schedule" or "noise_pct" in c["params"]]
+LEFT_OUT = [c for c in PEERS if "noise_pct" in c["params"]]  # its numbers are torch's random ones
 COVERED = [case for case in PEERS if case not in LEFT_OUT]
 
 

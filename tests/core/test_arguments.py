@@ -21,6 +21,8 @@ GOOD = {
     "cooldown": 0, "average": 1, "atol": 0, "rtol": 0, "mode": "min", "shape": "linear",
     "staircase": False, "overlap": False, "milestones": [5], "values": [1], "schedule": [1, 2],
     "fn": float, "state": {"version": 1, "step": 0, "plateaus": []},
+    "amount": 0.1, "seed": 1, "distribution": "normal", "std": 1, "after_steps": 2, "exponent": 2,
+    "fraction": 0.2, "warmup": 1, "ceiling": 2, "min_change": 0, "window": 2, "reset_after": 3,
 }  # fmt: skip
 
 NO_NUMBER = ["hello", "", "0,5", "nan", True, np.True_, math.nan, math.inf, 10**400, 1j, {}, b"1"]
@@ -49,6 +51,13 @@ BAD = {
     **dict.fromkeys(["patience", "cooldown"], WHOLE),
     **dict.fromkeys(["count", "multiple", "average"], (*WHOLE, 0)),
     **dict.fromkeys(["staircase", "overlap"], (1, "yes", [])),
+    **dict.fromkeys(["amount", "min_change"], (*NUMBER, -1)),
+    **dict.fromkeys(["std", "fraction", "ceiling"], (*NUMBER, 0, -1)),
+    **dict.fromkeys(["seed", "warmup"], WHOLE),
+    **dict.fromkeys(["window", "reset_after"], (*WHOLE, 0)),
+    "after_steps": LENGTH,
+    "exponent": NUMBER,
+    "distribution": ["gaussian", 1],
     "mode": ["auto", "MAX", 1, ["min"]],
     "shape": ["cos", 1, ["linear"], math.cos, lambda p: 0.5, lambda p: 1 / p],
     "milestones": [5, "5, 6", [], [-1], [1.5], ["x"], [True], [[5]], {5: 1}, [9, 5]],

@@ -17,6 +17,7 @@ from schedgen import (
     cyclic,
     exponential,
     from_function,
+    greedy,
     inverse_time,
     linear,
     multiply,
@@ -439,6 +440,24 @@ def PlateauLRScheduler(
     body = ReduceLROnPlateau(lr, mode, decay_rate, patience_t, threshold, "rel", cooldown_t, lr_min)
     # It ignores the metric that comes just before step `warmup_t`, too.
     return chain(warmup(lr, warmup_t, start=warmup_lr_init), body, milestones=[warmup_t + 1])
+
+
+@peer("transformers")
+def get_greedy_schedule(lr, mode, factor, patience, threshold, threshold_mode, eps=1e-8, **rest):
+    return greedy(
+        lr,
+        mode=mode,
+        patience=patience + 1,
+        factor=factor,
+        **{"atol" if threshold_mode == "abs" else "rtol": threshold},
+        cooldown=rest["cooldown"],
+        warmup=rest["warmup"],
+        floor=rest["min_lr"],
+        ceiling=rest["max_lr"],
+        min_change=eps,
+        window=rest["window_size"] if rest["smooth"] else 1,
+        reset_after=rest["reset_start"],
+    )
 
 
 # Keras

@@ -2,10 +2,13 @@
 
 import contextlib
 import copy
+import itertools
 import json
 import os
 import random
+import shlex
 import signal
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +42,7 @@ def write_corpus(path, sentences=600):
     import spacy
     from spacy.tokens import Doc, DocBin
 
-    vocab, chance, tags = spacy.blank("en").vocab, random.Random(0), ["DT", "NN", "VB", "NNP"]
+    vocab, chance, tags = spacy.vocab.Vocab(), random.Random(0), ["DT", "NN", "VB", "NNP"]
     docs = [
         Doc(
             vocab,
@@ -60,7 +63,7 @@ def write_config(folder, changes=(), ner=False, corpus=write_corpus):
     config = {
         "paths": {name: str(folder / f"{name}.spacy") for name in ("train", "dev")},
         "system": {"seed": 0, "gpu_allocator": None},
-        "nlp": {"lang": "en", "pipeline": ["tok2vec", "tagger", *["ner"] * ner]},
+        "nlp": {"lang": "xx", "pipeline": ["tok2vec", "tagger", *["ner"] * ner]},
         "components": {
             "tok2vec": {"factory": "tok2vec", "model": ENCODER},
             "tagger": {
@@ -136,7 +139,7 @@ def write_varied_corpus(path, sentences=120, seed=0):
     import spacy
     from spacy.tokens import Doc, DocBin
 
-    vocab, chance, docs = spacy.blank("en").vocab, random.Random(seed), []
+    vocab, chance, docs = spacy.vocab.Vocab(), random.Random(seed), []
     for _ in range(sentences + 15):
         tags = [*chance.choices(list(LEXICON), k=chance.randint(1, 8)), "VB"]
         noisy = [tag if chance.random() < 0.8 else "NN" for tag in tags]
@@ -283,3 +286,43 @@ def recording(stop_after=0):
         patch.setattr(Optimizer, "__call__", watched_apply)
         patch.setattr(Optimizer, "step_schedules", watched_advance)
         yield recorded
+
+
+def history(run):
+    """The rows of a run's history, without their times."""
+    rows = map(json.loads, (Path(run) / "history.jsonl").read_text().splitlines())
+    return [{key: value for key, value in row.items() if key != "seconds"} for row in rows]
+
+
+def command(*args, **options):
+    """Run `schedgen` in this process."""
+    from typer.testing import CliRunner
+
+    from schedgen.cli import app
+
+    words = list(map(str, args))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["schedgen", *words])
+        return CliRunner().invoke(app, words, catch_exceptions=False, **options)
+
+
+def follow(printed):
+    """Run the command that another has printed."""
+    (line,) = (line for line in printed.splitlines() if line.startswith("  schedgen "))
+    return command(*shlex.split(line)[1:])
+
+
+@contextlib.contextmanager
+def after_update(actions):
+    """Call `actions[n]` after the nth update in this process."""
+    from thinc.api import Optimizer
+
+    advance, counts = Optimizer.step_schedules, itertools.count(1)
+
+    def watched(optimizer):
+        advance(optimizer)
+        actions.get(next(counts), lambda: None)()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Optimizer, "step_schedules", watched)
+        yield

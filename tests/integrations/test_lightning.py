@@ -12,10 +12,10 @@ pytestmark = [
 ]
 
 from optimizers import halving  # noqa: E402
-from tiny_runs import DATA, EXPECTED, Tiny, watched, watched_scheduler  # noqa: E402
+from tiny_runs import DATA, EXPECTED, Tiny, gan, muon, watched, watched_scheduler  # noqa: E402
 from torch.optim import lr_scheduler  # noqa: E402
 
-from schedgen.integrations.lightning import PlateauCallback, per_update  # noqa: E402
+from schedgen.integrations.lightning import PlateauCallback, StopCallback, per_update  # noqa: E402
 from schedgen.integrations.torch import Scheduler  # noqa: E402
 
 callbacks = lightning.callbacks
@@ -190,3 +190,87 @@ def test_an_expression_in_a_lightning_cli_file(tmp_path, monkeypatch):
         FromFile, args=["fit", "--config", "run.yaml"], seed_everything_default=False
     )
     assert cli.model.used == pytest.approx([0.04, 0.03, 0.02, 0.01])
+
+
+class TwoOptimizers(lightning.LightningModule):
+    def __init__(self, make):
+        super().__init__()
+        self.automatic_optimization = False
+        self.model, _, self.scheduler, self.update = make()
+
+    def training_step(self, batch):
+        self.update(self.scheduler.last_epoch, self.optimizers())
+        self.lr_schedulers().step()
+        self.log("stuck", 1.0, batch_size=2)
+
+    def configure_optimizers(self):
+        return per_update(self.scheduler)
+
+    @property
+    def used(self):
+        return [p.tolist() for p in self.model.parameters()], self.scheduler.get_last_lr()
+
+
+@pytest.mark.parametrize("make", [muon, gan])
+def test_two_optimizers_under_one_scheduler_resume_exactly(tmp_path, make):
+    def run(resume=None):
+        return fit(
+            TwoOptimizers(make), tmp_path, PlateauCallback("stuck"), max_epochs=7, resume=resume
+        )
+
+    whole = run()
+    assert whole == run(tmp_path / "step=12.ckpt") and whole[1] == [0.02 / 4, 0.001 / 4]
+
+
+def test_one_plateau_in_two_schedulers_counts_each_score_once(tmp_path):
+    class Falling(TwoOptimizers):
+        def training_step(self, batch):
+            self.update(0, self.optimizers())
+            self.log("loss", 5.0 - self.current_epoch, batch_size=2)
+
+        def configure_optimizers(self):
+            rate, optimizers = halving(), self.scheduler._optimizers
+            return optimizers, [Scheduler(each, rate) for each in optimizers]
+
+    assert fit(Falling(gan), tmp_path, PlateauCallback("loss"), max_epochs=5)[1] == [1, 1]
+
+
+def test_the_whole_run_is_right_when_the_accumulation_changes(tmp_path):
+    changing = callbacks.GradientAccumulationScheduler({2: 4})
+    used = fit(scheduled(sg.linear(1, 0, "100%")), tmp_path, changing, batches=8, max_epochs=5)
+    assert used == pytest.approx([1 - t / 22 for t in range(22)])
+
+
+@pytest.mark.parametrize(
+    ("schedule", "options", "said"),
+    [
+        (sg.linear(0.1, 0, "100%"), {"max_time": "00:01:00:00"}, "max_time.*budget"),
+        (sg.warmup_cosine(0.1, 2, 10), {}, "lr: the rate is zero from step 10"),
+        (sg.cooldown_on_plateau(0.1, mode="min", patience=9), {}, "StopCallback"),
+    ],
+)
+def test_a_mistake_gets_a_warning(tmp_path, schedule, options, said):
+    with pytest.warns(UserWarning, match=said):
+        fit(
+            scheduled(schedule),
+            tmp_path,
+            PlateauCallback("train_stuck"),
+            batches=20,
+            max_epochs=2,
+            **options,
+        )
+
+
+def test_a_stall_ends_the_run_and_early_stopping_waits(tmp_path):
+    rate = sg.cooldown_on_plateau(0.1, mode="min", patience=1, fraction=2)
+    extra = PlateauCallback("stuck"), StopCallback(), callbacks.EarlyStopping("stuck", patience=2)
+    used = fit(scheduled(rate), tmp_path, *extra, validate=True, max_epochs=50)
+    assert used == pytest.approx([0.1] * 4 + [0.1 * (1 - t / 8) for t in range(8)])
+
+
+def test_a_budget_ends_a_run_with_no_other_limit(tmp_path):
+    module = scheduled(sg.linear(0.1, 0, "100%"), budget=1)
+    used = fit(
+        module, tmp_path, StopCallback(), batches=24, max_epochs=-1, enable_progress_bar=True
+    )
+    assert used == sorted(used, reverse=True) and module.optimizers().param_groups[0]["lr"] == 0

@@ -150,7 +150,7 @@ def test_the_state_of_reduce_on_plateau_has_no_position():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 3}, "newer release"),
+        ({"version": 4}, "newer release"),
         ({"base_lrs": [1.0]}, "differ in length"),
         ({"last_lrs": "fast"}, "last_lrs='fast'"),
         ({"values": None}, "values=None"),

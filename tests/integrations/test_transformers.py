@@ -1,6 +1,9 @@
 """Transformers' `Trainer`, for real, on a tiny model."""
 
 import math
+import re
+import types
+import warnings
 
 import pytest
 
@@ -190,3 +193,144 @@ def test_attach_names_what_is_wrong(tmp_path):
     trainer.lr_scheduler = Scheduler(trainer.create_optimizer(), 0.1)
     with pytest.raises(sg.ScheduleError, match="was given a scheduler"):
         attach(trainer, 0.1)
+
+
+def said_by(trainer):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        trainer.train()
+    return [str(each.message) for each in caught if "schedgen" in each.filename]
+
+
+DEFAULT = {"learning_rate": 5e-5, "max_steps": 40}
+
+
+@pytest.mark.parametrize(
+    ("schedule", "others", "options", "said"),
+    [
+        (sg.warmup_cosine(1e-3, "1 epoch", "100%"), {}, {}, None),
+        (sg.wsd(1, "10%", "20%", "100%"), {"relative": True}, {"learning_rate": 2e-4}, None),
+        ("cosine(2e-4, 0, '100%')", {}, {"learning_rate": 2e-4}, None),
+        ("warmup_cosine(1e-3, 2, 10)", {}, {}, "zero from step 10, for 30 of 40 steps"),
+        ("warmup(1e-3, 100)", {}, {}, "rises for 39 of the run's 40 steps"),
+        ("warmup_linear(2e-4, 4, 40)", {"relative": True}, {"learning_rate": 2e-4}, "4e-08"),
+        (1e-3, {}, {"learning_rate": 2e-4}, "learning_rate=0.0002 has no effect.*relative=True"),
+        (1e-3, {}, {"warmup_steps": 5}, "warmup_steps=5 has no effect"),
+    ],
+)
+def test_a_mistake_gets_a_warning_and_a_sound_set_up_none(
+    tmp_path, schedule, others, options, said
+):
+    found = said_by(attached(tmp_path, schedule, others, **DEFAULT | options))
+    assert [bool(re.search(said, each)) for each in found][-1:] == [True] if said else not found
+
+
+def test_a_search_over_learning_rate_gets_a_warning(tmp_path):
+    pytest.importorskip("optuna")
+    args = by_epochs(tmp_path, **DEFAULT | {"max_steps": 2}).args
+    trainer = transformers.Trainer(
+        None, args, model_init=Tiny, train_dataset=DATA, eval_dataset=DATA[:2]
+    )
+    attach(trainer, "cosine(0.001, 0, '100%')")
+    with pytest.warns(UserWarning, match="learning_rate=.*relative=True"):
+        trainer.hyperparameter_search(
+            lambda trial: {"learning_rate": trial.suggest_float("learning_rate", 1e-5, 1e-4)},
+            lambda metrics: 0,
+            n_trials=2,
+            backend="optuna",
+        )
+
+
+def test_a_new_learning_rate_on_resuming_gets_a_warning(tmp_path):
+    attached(tmp_path, 1.0, {"relative": True}, learning_rate=0.1).train()
+    with pytest.warns(UserWarning, match=r"base rate of 0\.1 is used, and not lr=0\.01"):
+        weights(
+            attached(tmp_path, 1.0, {"relative": True}, learning_rate=0.01),
+            tmp_path / "checkpoint-10",
+        )
+
+
+def test_the_same_trainer_resumes_with_a_scheduled_weight_decay(tmp_path):
+    trainer = attached(
+        tmp_path, 0.05, {"weight_decay": "linear(0.01, 0.1, '100%')"}, weight_decay=0
+    )
+    whole = used(trainer, "weight_decay")
+    assert used(trainer, "weight_decay", resume=tmp_path / "checkpoint-10") == whole[10:]
+
+
+def test_a_plateau_and_a_key_may_be_added_before_resuming(tmp_path):
+    attached(tmp_path, "linear(0.05, 0, 24)").train()
+    rate = "plateau(linear(0.05, 0, 24), mode='min', patience=9)"
+    trainer = attached(
+        tmp_path, rate, {"weight_decay": "linear(0, 0.24, 24)"}, eval_strategy="epoch"
+    )
+    with pytest.warns(UserWarning, match="go on from its position"):
+        decays = used(trainer, "weight_decay", resume=tmp_path / "checkpoint-10")
+    assert decays == pytest.approx([t / 100 for t in range(10, 24)])
+
+
+def with_groups(folder, *extra):
+    trainer = by_epochs(folder, weight_decay=0, max_steps=1)
+    own = [trainer.model.weight, trainer.model.bias] * (len(extra) > 1)
+    groups = [{"params": [p]} for p in (*own, *map(torch.nn.Parameter, extra))]
+    trainer.optimizer = torch.optim.AdamW(
+        groups if own else [*groups, {"params": []}], weight_decay=0
+    )
+    attach(trainer, 0.05, weight_decay=0.1)
+    return trainer
+
+
+def test_weight_decay_reaches_parameters_outside_the_model(tmp_path):
+    """sentence-transformers' `learning_rate_mapping` makes such groups for a loss's classifier."""
+    (trainer := with_groups(tmp_path, torch.zeros(2, 2), torch.zeros(2))).train()
+    assert [group["weight_decay"] for group in trainer.optimizer.param_groups] == [0.1, 0, 0.1, 0]
+
+
+def test_what_deepspeed_would_make_useless_is_an_error(tmp_path, monkeypatch):
+    """Stand-ins: ZeRO leaves one flat tensor in a group, and its config is the accelerator's."""
+    with pytest.raises(sg.ScheduleError, match="flattened"):
+        with_groups(tmp_path, torch.zeros(2)).train()
+    trainer = by_epochs(tmp_path)
+    plugin = types.SimpleNamespace(deepspeed_config={"scheduler": {}})
+    monkeypatch.setattr(type(trainer.accelerator.state), "deepspeed_plugin", plugin)
+    with pytest.raises(sg.ScheduleError, match='DeepSpeed config has a "scheduler"'):
+        attach(trainer, 0.05)
+
+
+def test_layer_wise_optimizers_are_reached(tmp_path):
+    from transformers.trainer_pt_utils import LayerWiseDummyOptimizer
+
+    trainer = by_epochs(tmp_path, max_steps=4, save_strategy="no")
+    own = {p: torch.optim.SGD([p], 0.05) for p in trainer.model.parameters()}
+    trainer.optimizer = LayerWiseDummyOptimizer(own, lr=0.05)
+    attach(trainer, "linear(0.05, 0.01, '100%')")
+    trainer.train()
+    assert [each.param_groups[0]["lr"] for each in own.values()] == [0.01, 0.01]
+
+
+def test_the_model_card_names_the_schedule(tmp_path):
+    trainer = attached(tmp_path, "cosine(0.001, 0, '100%')", **DEFAULT)
+    trainer.model.config = transformers.PretrainedConfig()
+    trainer.train()
+    trainer.create_model_card()
+    card = (tmp_path / "README.md").read_text()
+    assert "cosine(0.001, 0, 40)" in card and "linear" not in card and "5e-05" not in card
+
+
+def test_a_stall_ends_the_run_evaluated_and_saved_and_early_stopping_waits(tmp_path):
+    rate = sg.cooldown_on_plateau(0.05, mode="max", patience=1, fraction=1.75)
+    options = {"eval_strategy": "steps", "eval_steps": 2, "metric_for_best_model": "stuck"}
+    trainer = attached(tmp_path, rate, **options, disable_tqdm=False)
+    trainer.add_callback(transformers.EarlyStoppingCallback(2))
+    assert used(trainer) == pytest.approx([0.05] * 4 + [0.05 * (1 - t / 7) for t in range(7)])
+    evaluated = [row["step"] for row in trainer.state.log_history if "eval_stuck" in row]
+    assert evaluated[-1] == 11 and (tmp_path / "checkpoint-11").exists()
+
+
+def test_a_budget_and_a_control_folder(tmp_path):
+    options = {"budget": 1, "control": tmp_path}
+    trainer = attached(
+        tmp_path, "cosine(0.05, 0, '100%')", options, max_steps=10**6, save_strategy="no"
+    )
+    trainer.train()
+    assert trainer.lr_scheduler.get_last_lr() == [0, 0] and trainer.state.global_step < 10**5

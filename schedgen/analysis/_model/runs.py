@@ -15,6 +15,7 @@ from ..._core.lengths import Needs, RunLength
 from ...errors import ScheduleError, brief
 from ...integrations.spacy._config.defaults import is_for_spacy
 from ...integrations.spacy._config.layout import DEFAULTS, max_steps_for, updates_of
+from ...integrations.spacy._config.mistakes import NO_EVALUATIONS
 from ...integrations.spacy._length.limits import SpacyRun, counted_run
 
 _EPOCHS_IN_A_RUN = (10, 100, 1000, 1)  # where neither length is known, the likeliest first
@@ -69,6 +70,13 @@ class Run:
         if self.spacy or (self.has_end and not self.steps):
             return self.length.at(section)
         return RunLength(self.steps, self.length.steps_per_epoch)
+
+    def of_section(self, config: Mapping[str, Any], section: str) -> Run:
+        """`[distillation]` is a run of its own, with limits of its own."""
+        if not section.startswith("distillation."):
+            return self
+        own = {key: entry(config, f"distillation.{key}", 0) for key in ("max_epochs", "max_steps")}
+        return read_run({"training": own}, self.length.steps_per_epoch)  # type: ignore[arg-type]
 
     def lasting(self, updates: int) -> Run:
         changed = self.changed({"max_steps": max_steps_for(updates), "max_epochs": 0})
@@ -146,7 +154,9 @@ def _limit(config: Mapping[str, Any], key: str, default: int) -> int:
 def rejected_limits(config: Mapping[str, Any]) -> Iterator[str]:
     for key, default in DEFAULTS.items():
         value = entry(config, f"training.{key}", default)
-        if type(value) is not int or (key == "eval_frequency" and not value):
+        if key == "eval_frequency" and type(value) is int and not value:
+            yield NO_EVALUATIONS
+        elif type(value) is not int:
             yield (
                 f"{key}={brief(value)} is not a whole number that spaCy takes. Write plain digits, "
                 "with no point, comma, underscore or comment."

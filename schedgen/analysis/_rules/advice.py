@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..._config.overrides import command_line
 from ..._config.sections import RATE_SECTION
 from ...errors import ScheduleError
 from ...expressions import parse
@@ -64,7 +64,7 @@ class Adviser:
             if isinstance(value, Expression):
                 words = [value.text, "--into", self.file or "CONFIG"]
                 words += ["--section", name] * (name != RATE_SECTION)
-                commands.append(f"To fix it, run: schedgen config {shlex.join(words)}")
+                commands.append(f"To fix it, run: schedgen config {command_line(words)}")
             else:
                 place = f" in [{parent}]" * (parent != section)
                 settings.append(f"{key} = {json.dumps(value)}{place}")

@@ -39,7 +39,8 @@ def judge_length(curve: Curve, seen: Trace, ahead: Outlook, run: Run) -> Iterato
             yield from _long_warmup(seen)
             yield from _unfinished(curve, seen, ahead)
     yield from _early_stopping(ahead, run)
-    yield from _unknown_length(ahead, run)
+    if not any(tracker.ending for tracker in curve.trackers):  # which needs no length
+        yield from _unknown_length(ahead, run)
 
 
 def unreached(curve: Curve, seen: Trace) -> Iterator[Problem]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -91,7 +92,9 @@ def in_spacy(
             )
         misses = tracker.patience * tracker.average
         wait = misses * run.eval_frequency
-        if 0 < run.patience <= wait:
+        if tracker.ending:
+            yield from _cooldown_cut_short(tracker.ending[0], wait, run, trainer)
+        elif 0 < run.patience <= wait:
             # With a margin or another metric, the plateau can miss while spaCy sees a gain.
             always = on_score and not (tracker.atol or tracker.rtol)
             yield Problem(
@@ -103,10 +106,26 @@ def in_spacy(
             )
 
 
+def _cooldown_cut_short(fraction: float, wait: int, run: Run, trainer: str) -> Iterator[Problem]:
+    """`schedgen train` turns early stopping off during a cooldown. `spacy train` cannot."""
+    longest = 0 if trainer == "schedgen" else fraction * (run.updates or math.inf) + 1
+    if 0 < run.patience < wait + longest:
+        is_sure = run.patience < wait + min(longest, 1)
+        when = "ends the run before it begins" if is_sure else "can end the run in the middle of it"
+        yield Problem(
+            "plateau-late" if is_sure else "early-stopping",
+            f"the cooldown begins after {wait:,} steps without a gain, and training.patience = "
+            f"{run.patience} {when}.",
+            "Set that to 0: the cooldown ends the run.",
+        )
+
+
 def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
     if built is None or not curve_of(built.schedule).trackers:
         return
     if rule == "plateau-mode":
         yield {f"{s}.mode": "max" for s, block in blocks_in(part) if block.get("mode") == "min"}
     elif rule in ("plateau-late", "early-stopping") and run.spacy:
+        if any(tracker.ending for tracker in curve_of(built.schedule).trackers):
+            yield in_training({"patience": 0})
         yield in_training({"patience": _patience_needed(built.schedule, run)})

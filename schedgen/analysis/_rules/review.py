@@ -22,14 +22,16 @@ Found = dict[tuple[str, Problem], Part | None]
 
 
 def review(config: Mapping[str, Any], run: Run, trainer: str) -> Found:
-    found: Found = dict.fromkeys(spacy_rules.judge_config(config) if run.spacy else ())
+    found: Found = dict.fromkeys(spacy_rules.judge_config(config, run) if run.spacy else ())
     rejected = {section for section, problem in found if problem.rule == "build"}
     for part in [*plain_parts(config), *read_parts(config)]:
         if part.section in rejected:
             continue
         inherits = isinstance(part, ComponentPart) and part.key is None
         of_the_optimizer = {p.rule for section, p in found if section == RATE_SECTION and inherits}
-        for section, problem in review_part(config, part, run, trainer):
+        for section, problem in review_part(
+            config, part, run.of_section(config, part.section), trainer
+        ):
             repeated = problem.rule in of_the_optimizer and _follows_optimizer(part, problem)
             if not repeated or problem.rule == "transformer-rate":
                 found.setdefault((section, problem), part)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from ..._config.files import PathLike
 from ..._config.reading import read_config
-from ..._config.sections import RATE_SECTION, entry
+from ..._config.sections import RATE_SECTION, entry, walk
 from ..._core.calls import curve_of
+from ...errors import brief
+from ...integrations.spacy._config import mistakes
 from ...integrations.spacy._config.layout import (
     COMPONENTS,
     DEFAULTS,
@@ -19,7 +24,7 @@ from ...integrations.spacy._config.layout import (
     component_blocks,
 )
 from ...integrations.spacy._config.pipeline import component_problem, pretrained_encoders
-from ...integrations.spacy._config.schema import Objection, OwnHooks, objections
+from ...integrations.spacy._config.schema import UNUSED, Objection, OwnHooks, objections
 from ...integrations.spacy.callbacks import components, dropout
 from ...integrations.spacy.loggers import logger
 from .._model.parts import Built, ComponentPart, Part
@@ -34,19 +39,62 @@ _TOO_HIGH_AT_ONCE = 5e-4  # for a pretrained transformer under Adam: ten times t
 _TOO_HIGH = 3e-3
 _TRANSFORMER_PEAK = 5e-5
 _FIRST_STEPS = 20_000
+_TINY = 1000  # bytes
 
 
 def as_problem(objection: Objection) -> Problem:
     return Problem(_RULE_FOR[objection.kind], objection.message)
 
 
-def judge_config(config: Mapping[str, Any]) -> Iterator[tuple[str, Problem]]:
-    """What spaCy would reject, each problem with its section."""
+def judge_config(config: Mapping[str, Any], run: Run) -> Iterator[tuple[str, Problem]]:
+    """What spaCy would reject, ignore or make nothing of, each problem with its section."""
     yield from (("training", Problem("build", message)) for message in rejected_limits(config))
     yield from ((each.section, as_problem(each)) for each in objections(config, _HOOKS))
     for name, section, settings in component_blocks(config):
         if message := component_problem(config, name, settings):
             yield section, Problem("component", message)
+    untrained = [
+        mistakes.negative_patience(run.patience),
+        mistakes.never_evaluated(run.updates, run.eval_frequency),
+        mistakes.EMPTY_DEV_SET
+        if _is_empty_corpus(entry(config, "corpora.dev.path") or entry(config, "paths.dev"))
+        else None,
+    ]
+    yield from (("training", Problem("untrained", message)) for message in untrained if message)
+    yield from _without_effect(config)
+
+
+def _is_empty_corpus(path: Any) -> bool:
+    """A `.spacy` file is msgpack under zlib, and one without documents is tiny."""
+    import srsly
+
+    if not isinstance(path, str) or not os.path.exists(path):
+        return False
+    files = Path(path).rglob("*.spacy") if os.path.isdir(path) else [Path(path)]
+    try:
+        return all(
+            0 < file.stat().st_size < _TINY
+            and not srsly.msgpack_loads(zlib.decompress(file.read_bytes()))["lengths"]
+            for file in files
+        ) and (path.endswith(".spacy") or not any(Path(path).iterdir()))
+    except (OSError, ValueError, KeyError, TypeError, zlib.error):
+        return False
+
+
+def _without_effect(config: Mapping[str, Any]) -> Iterator[tuple[str, Problem]]:
+    for section, block in walk(config):
+        for (name, key), default in UNUSED.items():
+            if block.get("@schedules") == name and block.get(key, default) not in (
+                default,
+                str(default),
+            ):
+                message = f"thinc's {name} never reads {key} = {brief(block[key])}."
+                yield section, Problem("no-effect", message, f"Set {key} = {default}.")
+    if entry(config, "training.optimizer.use_averages") is True:
+        for name in pretrained_encoders(config)[:1]:
+            message = f"thinc never averages a transformer, so use_averages leaves {name!r} out."
+            advice = "Set use_averages = false. schedgen train --auto averages every weight."
+            yield "training.optimizer", Problem("no-effect", message, advice)
 
 
 def judge_file(path: PathLike) -> Iterator[Problem]:

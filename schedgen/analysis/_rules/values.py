@@ -9,12 +9,14 @@ import numpy as np
 from ..._core.calls import curve_of
 from ..._core.curves import Curve
 from ...schedule import Schedule
-from .._model.runs import Run
-from .._model.traces import Outlook, Trace, open_ended, outlook, trace
-from ..findings import Problem
+from .._model.parts import role as role_of
+from .._model.runs import Run, read_run
+from .._model.traces import Outlook, Trace, natural_steps, open_ended, outlook, trace
+from ..findings import RULES, Problem
 from .lengths import judge_length, unreached
 
 _JUMP = 0.1  # of the peak
+_FIRST_STEPS = 10**5  # that are read of a run whose length is not known
 
 
 def judge(schedule: Schedule, role: str, run: Run, thaw: int = 0) -> Iterator[Problem]:
@@ -32,6 +34,19 @@ def judge(schedule: Schedule, role: str, run: Run, thaw: int = 0) -> Iterator[Pr
         yield from unreached(curve, seen)
     if role == "rate" and thaw < seen.covered:
         yield from _rate(curve, seen.since(thaw), run)
+
+
+def warnings_about(schedule: Schedule, key: str, steps: int | None) -> list[str]:
+    """What `check` would warn of, for an optimizer's `key` in a run of `steps` updates.
+
+    Where that number is not known, only values that are out of range.
+    """
+    kind, curve = role_of({}, key), curve_of(schedule)
+    if steps is None:
+        problems = in_range(trace(curve, min(natural_steps(curve), _FIRST_STEPS)), kind)
+    else:
+        problems = judge(schedule, kind, read_run({}).lasting(steps))
+    return [f"{p.message} {p.advice}".rstrip() for p in problems if RULES[p.rule] != "note"]
 
 
 def _rate(curve: Curve, seen: Trace, run: Run) -> Iterator[Problem]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 import traceback
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from ..._control.controller import NO_LIMIT
 from ..._core.lengths import RunLength
 from ...errors import ScheduleError
 
@@ -50,34 +52,50 @@ def steps_per_update() -> int:
     return int(AcceleratorState().num_processes)
 
 
-def lightning_run() -> RunLength | None:
+def lightning_run(has_budget: bool = False) -> RunLength | None:
     """The length of the Lightning run whose `configure_optimizers` is running, if any."""
     trainer = lightning_trainer()
-    return None if trainer is None else _LightningRun(trainer)
+    return None if trainer is None else LightningRun(trainer, has_budget)
 
 
-class _LightningRun(RunLength):
+class LightningRun(RunLength):
     """Lightning loads the data to count it, so it is asked only when a length needs that."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Any, has_budget: bool) -> None:
         super().__init__()
-        self.trainer = trainer
+        self.trainer, self.has_budget = trainer, has_budget
 
     def total(self) -> float:
-        steps = float(self.trainer.estimated_stepping_batches)
-        if not 0 < steps < math.inf:
-            raise ScheduleError(
-                "is a percentage of the run, but Lightning cannot tell its length. "
-                "Give the Trainer max_steps, or give a number of steps."
-            )
-        return steps
+        trainer = self.trainer
+        steps = float(trainer.estimated_stepping_batches)
+        if self._accumulation() and (trainer.max_epochs or 0) > 0 and 0 < steps < math.inf:
+            by_epochs = self.epochs(trainer.max_epochs) if self._batches() < math.inf else steps
+            steps = min(by_epochs, trainer.max_steps) if trainer.max_steps > 0 else by_epochs
+        if 0 < steps < math.inf:
+            return steps
+        if self.has_budget:
+            return NO_LIMIT
+        raise ScheduleError(
+            "is a percentage of the run, but Lightning cannot tell its length. Give the Trainer "
+            "max_steps, give the Scheduler a budget, or give a number of steps."
+        )
 
     def epochs(self, count: float) -> float:
-        if self.trainer.train_dataloader is None:
-            self.trainer.fit_loop.setup_data()
-        batches = self.trainer.num_training_batches
-        if math.isinf(batches):
+        if math.isinf(batches := self._batches()):
             raise ScheduleError(
                 "counts epochs, but the training data has no length. Give a number of steps."
             )
-        return count * float(math.ceil(batches / self.trainer.accumulate_grad_batches))
+        changes = {0: self.trainer.accumulate_grad_batches, **self._accumulation()}
+        edges = [*(min(epoch, count) for epoch in sorted(changes)), count]
+        spans = zip(itertools.pairwise(edges), sorted(changes.items()), strict=True)
+        return float(sum((b - a) * math.ceil(batches / size) for (a, b), (_, size) in spans))
+
+    def _batches(self) -> float:
+        if self.trainer.train_dataloader is None:
+            self.trainer.fit_loop.setup_data()
+        return float(self.trainer.num_training_batches)
+
+    def _accumulation(self) -> dict[int, int]:
+        """A `GradientAccumulationScheduler`'s factors by epoch, which Lightning's count ignores."""
+        found = [c for c in self.trainer.callbacks if hasattr(c, "get_accumulate_grad_batches")]
+        return dict(found[0].scheduling) if found else {}

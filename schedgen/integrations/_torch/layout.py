@@ -19,7 +19,7 @@ from .fields import Group
 
 @dataclass
 class Layout:
-    optimizer: Optimizer
+    optimizer: Optimizer  # from `optimizers.as_one`
     names: list[str]  # of the schedules: "lr" is for all groups, "lr.1" for group 1
     keys: list[str]
     relative: bool
@@ -27,9 +27,6 @@ class Layout:
     known: int  # groups from this index on have not been looked at yet
     starts: dict[str, float] = field(default_factory=dict)  # each key's value before scheduling
     fixed: set[tuple[int, str]] = field(default_factory=set)  # (group, key) that are left alone
-
-    def __post_init__(self) -> None:
-        self.optimizer = _innermost(self.optimizer)
 
     @property
     def groups(self) -> list[Group]:
@@ -70,15 +67,6 @@ class Layout:
                 fields.replace(group, key, held.clone())
 
 
-def _innermost(optimizer: Optimizer) -> Optimizer:
-    """Wrappers such as Accelerate's and timm's `Lookahead` take no hooks. What they wrap does."""
-    if "_optimizer_load_state_dict_post_hooks" not in vars(optimizer):
-        for inner in vars(optimizer).values():
-            if isinstance(inner, Optimizer) and inner.param_groups is optimizer.param_groups:
-                return _innermost(inner)
-    return optimizer
-
-
 def base_rate(group: Group) -> float:
     return float(group["initial_lr" if "initial_lr" in group else "lr"])
 
@@ -88,5 +76,6 @@ def same(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=1e-6)
 
 
-def warn(problem: str) -> None:
-    warnings.warn(f"Scheduler: {problem}", stacklevel=2)
+def warn(problem: str, about: str = "Scheduler") -> None:
+    """`about` is the scheduler, or else the setting that is at fault."""
+    warnings.warn(f"{about}: {problem}", stacklevel=2)

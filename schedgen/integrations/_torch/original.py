@@ -32,7 +32,11 @@ def take_in(layout: Layout) -> None:
     """Check the groups and fill in the layout. After an error the optimizer is as it was."""
     indices = range(len(layout.groups))
     for key in layout.keys:
-        for index in indices:
+        # Where only some groups have it, as with Muon beside Adam, the others are left alone.
+        lacking = {(i, key) for i in indices if key not in fields.numbers(layout.groups[i])}
+        if len(lacking) < len(indices):
+            layout.fixed |= {(i, key) for i, _ in lacking if f"{key}.{i}" not in layout.names}
+        for index in (index for index in indices if (index, key) not in layout.fixed):
             _check(layout, index, key)
         if key in layout.names:
             _compare(layout, key)
@@ -48,9 +52,10 @@ def take_in(layout: Layout) -> None:
 def _check(layout: Layout, index: int, key: str) -> None:
     offered = fields.numbers(layout.groups[index])
     if key not in offered:
+        is_several = hasattr(layout.optimizer, "optimizers")
+        owner = f"group {index}" if is_several else type(layout.optimizer).__name__
         raise ScheduleError(
-            f"{type(layout.optimizer).__name__} has no number {key!r} to schedule. "
-            f"It has {', '.join(offered)}.",
+            f"{owner} has no number {key!r} to schedule. It has {', '.join(offered)}.",
             function="Scheduler",
         )
     if layout.name(index, key) is None:
@@ -63,7 +68,8 @@ def _check(layout: Layout, index: int, key: str) -> None:
 
 def _compare(layout: Layout, key: str) -> None:
     """One schedule serves groups that agree. Those that turn a setting off with 0 keep the 0."""
-    own = {index: _start(layout, group, key) for index, group in enumerate(layout.groups)}
+    groups = [(i, group) for i, group in enumerate(layout.groups) if (i, key) not in layout.fixed]
+    own = {index: _start(layout, group, key) for index, group in groups}
     if key != "lr" and any(own.values()):
         layout.fixed |= {(index, key) for index, value in own.items() if not value}
         own = {index: value for index, value in own.items() if value}

@@ -14,11 +14,12 @@ from ...errors import brief
 from ...registration import THINC_NAMES, get
 from ...schedule import restore
 from .layout import Layout
+from .optimizers import as_one
 
-VERSION = 2
-"""Version 1 had no number. It was the attributes of the first release's class."""
+VERSION = 3
+"""Version 1 had no number. Version 2 has one optimizer, and no budget or control folder."""
 
-_REBUILT = ("_running", "_writer", "_watch", "_loaded", "_guessed_bases")
+_REBUILT = ("_running", "_writer", "_watch", "_loaded", "_guessed_bases", "_controller", "_lock")
 
 
 def pack(attributes: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
@@ -33,7 +34,8 @@ def unpack(state: Mapping[str, Any]) -> tuple[dict[str, Any], Layout]:
     if "_plan" in state:
         state = _from_version_1(dict(state))
     attributes, layout = states.fields(state, VERSION, "attributes", "layout")
-    return attributes, Layout(attributes["optimizer"], **layout)
+    attributes = {"_optimizers": [attributes["optimizer"]], "_order": [], **attributes}
+    return attributes, Layout(as_one(attributes["_optimizers"], attributes["_order"]), **layout)
 
 
 def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
-"""What the `PlateauCallback`s of Transformers and Lightning have in common."""
+"""What the callbacks for Transformers and Lightning have in common."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+_NEVER = 10**9
 
 
 class Reporter:
@@ -31,3 +33,16 @@ class Reporter:
         if not self._warned:
             self._warned = True
             warnings.warn(f"PlateauCallback: {problem}", stacklevel=2)
+
+
+class Stopper:
+    """Ends a trainer's run when a scheduler has finished."""
+
+    def _ours(self, schedulers: Iterable[Any]) -> list[Any]:
+        unwrapped = [getattr(each, "scheduler", each) for each in schedulers]
+        return [each for each in unwrapped if hasattr(each, "finished")]
+
+    def _hold_early_stopping(self, callbacks: Iterable[Any], counter: str) -> None:
+        """Much of a cooldown's gain comes last, so nothing may end it for a lack of gains."""
+        for callback in (each for each in callbacks if hasattr(each, counter)):
+            setattr(callback, counter, -_NEVER)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
+from ..._core.state import carried_over
 from .layout import Layout, base_rate, same
 from .saved import Saved
 
@@ -36,3 +39,37 @@ def decayed_bases(layout: Layout, value: float) -> Iterator[str]:
             "schedule already applied, as if it had been loaded without its initial_lr. Then the "
             "schedule is applied twice: build the Scheduler before you load the optimizer."
         )
+
+
+def other_bases(layout: Layout, wanted: list[float] | None) -> Iterator[str]:
+    """A message if a checkpoint has replaced the base rates that the code gave, `wanted`.
+
+    If the optimizer was loaded first, only its default can show that.
+    """
+    bases = [base_rate(group) for group in layout.groups[: layout.original]]
+    if wanted is None:
+        default = float(layout.optimizer.defaults.get("lr") or 0)
+        own = inspect.signature(type(layout.optimizer)).parameters.get("lr")
+        is_given = default and own is not None and default != own.default
+        wanted = [default] if is_given and len(set(bases)) == 1 else []
+    for base, new in zip(bases, wanted, strict=False):
+        if base and not same(base, new):
+            yield (
+                f"the checkpoint's base rate of {base:g} is used, and not lr={new:g}. To train on "
+                f"at {new:g}, call scheduler.scale({new / base:g}) once after loading, or multiply "
+                "the schedule by that."
+            )
+            return
+
+
+def adapted(saved: Mapping[str, Any], fresh: Mapping[str, Any]) -> dict[str, Any]:
+    """The schedules' states, for code that has gained or lost a plateau or a key since."""
+    old = saved["schedules"]
+    first = next(iter(old.values()))
+    states = {
+        name: carried_over(
+            old.get(name, first if name.startswith("lr") else own | {"step": first["step"]}), own
+        )
+        for name, own in fresh["schedules"].items()
+    }
+    return {**saved, "schedules": states}

@@ -1,11 +1,13 @@
-"""A `Scheduler`'s saved state, and those of torch's own. docs/state.md gives the format."""
+"""A `Scheduler`'s saved state, and those of torch's own. docs/formats.md gives the format."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..._control.controller import read_state
 from ..._core import arguments as check
 from ..._core import running
 from ..._core import state as states
@@ -13,24 +15,35 @@ from ...errors import ScheduleError
 from . import fields
 from .layout import Layout, base_rate, same
 
-VERSION = 2
+VERSION = 3
+"""Version 2 has no changes, clock or requests. It is still written where it can hold the state."""
 
 
 def dump(
-    schedules: running.ScheduleSet, layout: Layout, values: Mapping[str, float], last_epoch: int
+    schedules: running.ScheduleSet,
+    layout: Layout,
+    values: Mapping[str, float],
+    last_epoch: int,
+    control: dict[str, Any] | None,
 ) -> dict[str, Any]:
-    # `torch.distributed.checkpoint` loads into the keys of a new scheduler's state. So what
-    # depends on the number of groups is in lists, which it takes whole.
-    groups = layout.groups[: layout.known]
+    # `torch.distributed.checkpoint` loads into the keys of a new scheduler's state, and fails on a
+    # key that the checkpoint lacks. So all versions have the same keys, and what varies is in
+    # lists without dicts, which it takes whole.
+    state, groups = schedules.state_dict(), layout.groups[: layout.known]
     fixed = [(i, key, fields.read(groups[i], key)) for i, key in layout.fixed if i < len(groups)]
-    return schedules.state_dict() | {
-        "version": VERSION,
+    changes = {n: own.pop("changes") for n, own in state["schedules"].items() if "changes" in own}
+    steering = (
+        [json.dumps({"changes": changes, "control": control or {}})] if changes or control else []
+    )
+    return state | {
+        "version": VERSION if steering else 2,
         "last_epoch": last_epoch,
         "values": dict(values),
         "last_lrs": [float(group["lr"]) for group in groups],
         "base_lrs": [base_rate(group) for group in groups],
         "lr_scales": [float(group.get("lr_scale", 1)) for group in groups],
-        "fixed": sorted([i, key, float(value)] for i, key, value in fixed if value is not None),
+        "fixed": sorted([i, key, float(value)] for i, key, value in fixed if value is not None)
+        + steering,
     }
 
 
@@ -45,6 +58,7 @@ class Saved:
     base_lrs: list[float] = field(default_factory=list)
     lr_scales: list[float] = field(default_factory=list)
     fixed: list[tuple[int, str, float]] = field(default_factory=list)
+    control: dict[str, Any] = field(default_factory=lambda: read_state({}))
 
     def restore_bases(self, layout: Layout) -> None:
         """Put back the base rates that the optimizer's checkpoint did not bring.
@@ -102,8 +116,21 @@ def _read_ours(state: Any) -> Saved:
     if not isinstance(values, Mapping):
         raise check.refuse("values", values, "in the state is not a dict.")
     saved.values = {name: check.number(f"values[{name!r}]", v) for name, v in values.items()}
+    if version > 2:
+        *fixed, steering = check.each("fixed", fixed, lambda _, entry: entry)
+        _add_steering(saved, steering)
     saved.fixed = check.each("fixed", fixed, _fixed, empty=True)
     return saved
+
+
+def _add_steering(saved: Saved, text: Any) -> None:
+    try:
+        steering, own = json.loads(text), saved.schedules["schedules"]
+        changed = {name: {**own[name], "changes": c} for name, c in steering["changes"].items()}
+        saved.schedules["schedules"], control = {**own, **changed}, steering["control"]
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise check.refuse("fixed[-1]", text, "in the state does not hold its changes.") from None
+    saved.control = read_state(control)
 
 
 def _numbers(name: str, values: Any) -> list[float]:

@@ -1,17 +1,21 @@
-"""Warnings about a `Scheduler` that is stepped at the wrong pace, or never gets its metric."""
+"""Warnings about a `Scheduler` that does not suit its run, or never gets its metric."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
 from typing import Any
 
 from torch.optim import Optimizer
 
+from ..._control.controller import NO_LIMIT
+from ..._core.calls import call_of
 from ..._core.running import ScheduleSet
-from . import callers
+from ...errors import ScheduleError
+from . import callers, mistakes
 from .layout import warn
-from .reporting import Reporter
+from .reporting import Reporter, Stopper
 
 PATIENCE = 1000
 """The steps after which a plateau that has received no metric is reported."""
@@ -22,38 +26,53 @@ _SHORTEST_RUN = 10  # a scheduler that is dropped sooner was only being tried ou
 class Watch:
     """The scheduler counts its `steps` here, and calls `check` once they reach `due`."""
 
-    def __init__(self, scheduler: object, optimizer: Optimizer, running: ScheduleSet) -> None:
-        self.steps = 0
+    def __init__(self, scheduler: Any, optimizer: Optimizer, running: ScheduleSet) -> None:
+        self.steps = self._seeks = 0
         self.due: float = 1
         self.expects_metric = bool(running.reactive)  # until one comes, or that has been said
         self._scheduler, self._running = weakref.ref(scheduler), running
         self._said: set[str] = set()
-        self._queued: list[str] = []
+        self._queued: list[tuple[str, str]] = []
         self._hook: Any = None
-        self._saw_lightning = False
+        self._saw_lightning = self._saw_length = False
         if callers.inside_lightning():  # whose first `step` may be a whole epoch away
             self._hook = optimizer.register_step_pre_hook(self._check_lightning)
         if self.expects_metric:
             weakref.finalize(scheduler, self._check_metric)
 
-    def say(self, problem: str) -> None:
+    def check_values(self, steps: float | None) -> None:
+        """Apply the rules of `check`, once the run's length is known if it ever is."""
+        scheduler: Any = self._scheduler()
+        if not self._saw_length and (steps is None or 0 < steps < NO_LIMIT):
+            self._saw_length = steps is not None
+            length = None if steps is None else int(steps)
+            for found in mistakes.in_values(self._running.schedules, scheduler._origins, length):
+                self.say(*found)
+
+    def sought(self) -> None:
+        """A loop that schedules by tokens may only ever call `seek`."""
+        self._seeks += 1
+        if self._seeks == PATIENCE:
+            self._check_metric()
+
+    def say(self, problem: str, about: str = "Scheduler") -> None:
         """Warn, but only once."""
         if problem not in self._said:
             self._said.add(problem)
-            warn(problem)
+            warn(problem, about)
 
-    def say_on_loading(self, problem: str) -> None:
+    def say_on_loading(self, problem: str, about: str = "Scheduler") -> None:
         """Warn. Transformers' `Trainer` drops what is said while it loads, so there it waits."""
         if callers.transformers_trainer() is None:
-            warn(problem)
+            warn(problem, about)
         else:
-            self._queued.append(problem)
+            self._queued.append((problem, about))
             self.due = 0
 
     def check(self) -> None:
         self.due = PATIENCE if self.steps < PATIENCE else math.inf
         while self._queued:
-            warn(self._queued.pop(0))
+            warn(*self._queued.pop(0))
         if self.steps == 1:
             if self._hook is not None:
                 self._hook.remove()
@@ -61,17 +80,19 @@ class Watch:
             self._check_accelerate()
             if (trainer := callers.transformers_trainer()) is not None:
                 self._check_callbacks(trainer.callback_handler.callbacks, "transformers")
+                self.check_values(trainer.state.max_steps)
         elif self.steps == PATIENCE:
             self._check_metric()
 
     def _check_metric(self) -> None:
-        if not self.expects_metric or self.steps < _SHORTEST_RUN:
+        steps = max(self.steps, self._seeks)
+        if not self.expects_metric or steps < _SHORTEST_RUN:
             return
         seen = [tracker.progress for tracker in self._running.listening()]
         if seen and all(each.best is None and not each.pending for each in seen):
             self.expects_metric = False
             warn(
-                f"the plateau has received no metric in {self.steps} steps, so it has not reduced "
+                f"the plateau has received no metric in {steps} steps, so it has not reduced "
                 "anything. Call observe(metric) after each evaluation."
             )
 
@@ -82,6 +103,12 @@ class Watch:
                 "the schedule has a plateau, but the trainer has no callback that reports a "
                 f"metric to it. Add schedgen.integrations.{module}.PlateauCallback, unless your "
                 "own code calls observe(metric)."
+            )
+        may_finish = getattr(self._scheduler(), "_controller", None) is not None
+        if may_finish and not any(isinstance(callback, Stopper) for callback in callbacks):
+            warn(
+                "a budget, a request or a stall can finish this schedule, but the trainer would "
+                f"go on. Add schedgen.integrations.{module}.StopCallback."
             )
 
     def _check_accelerate(self) -> None:
@@ -106,8 +133,22 @@ class Watch:
                     "them to be updates, return schedgen.integrations.lightning.per_update("
                     "scheduler) from configure_optimizers."
                 )
+            if config.interval == "step" and config.frequency == 1:
+                self._check_length(trainer)
             if not config.reduce_on_plateau:
                 self._check_callbacks(trainer.callbacks, "lightning")
+
+    def _check_length(self, trainer: Any) -> None:
+        scheduler: Any = self._scheduler()
+        with contextlib.suppress(ScheduleError):  # Lightning cannot tell it
+            self.check_values(callers.LightningRun(trainer, has_budget=False).total())
+        is_timed = any(getattr(each, "_duration", None) for each in trainer.callbacks)
+        follows = any(call_of(each).follows_run for each in self._running.schedules.values())
+        if is_timed and follows and not scheduler._budget:
+            warn(
+                'max_time can end the run before "100%" of its steps, far above the end value. '
+                "Give the Scheduler that time as its budget, and the Trainer a StopCallback."
+            )
 
     def _suits_epochs(self, epochs: int | None) -> bool:
         """Whether the rates look written in epochs: as long as the run, or led by a metric."""

@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
+import math
+import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..._config.files import PathLike, read_json
-from ..._config.reading import load
-from ..._config.sections import RATE_SECTION, entry, put
+from ..._config.reading import config_text
+from ..._config.sections import RATE_SECTION
+from ..._config.user_code import import_code
+from ..._control.clock import Clock
 from ..._core import arguments as check
-from ..._core import lengths
-from ...combinators import chain
-from ...configs import build
+from ..._core.lengths import RunLength, needs_of, steps_of
+from ..._core.steering import steer
 from ...errors import ScheduleError
-from ...shapes import linear
-from . import training
 from ._config.layout import component_blocks, find_logger, scheduled
 from ._hooks import checkpoints
-from ._hooks.settings import read_settings
-from ._length.limits import SpacyRun
+from ._trainer import starting
 from ._trainer import state as run_state
-from ._trainer.folder import BEST, LAST, STATE, RunFolder
+from ._trainer.folder import BEFORE, BEST, LAST, STATE, RunFolder
 from ._trainer.loop import Loop
-from ._trainer.setup import initialize, read_spacy_config, setting_up
-from .resuming import fix_lengths
-from .training import Outcome
+from ._trainer.runner import Runner
+from ._trainer.setup import (
+    needing_code,
+    read_spacy_config,
+    setting_up,
+    stored_config,
+    working_in,
+)
+from ._trainer.state import Options, Saved
+from .training import Outcome, outcome_of
+
+_ONLY_THE_MODEL = "To cool down a model alone, name a copy of {} outside the run, with --step."
+_OTHER_DATA = "Leave out that override, or start a new run on it with schedgen train --from."
 
 
 def cooldown(
@@ -47,7 +58,7 @@ def cooldown(
     Args:
         run: A folder of `schedgen train`, or a `model-last` or `model-best`. It is not changed.
         output: The folder for the cooled run.
-        steps: The cooldown's length: a number, or a percentage of the updates made.
+        steps: The cooldown's length: a number, a percentage of the updates made, or epochs.
         step: A model's step in the training table, if it was made without schedgen's logger.
         resume: Continue a cooldown that was stopped, or start if there is none.
         force: Replace a saved run in `output`.
@@ -61,14 +72,35 @@ def cooldown(
         raise ScheduleError("is part of the run to cool down. Name a new folder.", file=output)
     if step is not None and (source / STATE).exists():
         raise ScheduleError("knows its own step. Leave out --step.", file=source)
-    with folder.locked():
-        saved = run_state.read(folder.state) if folder.continues(resume, force) else None
-        if saved is not None and not saved.cooldown:
+    clock, cools = Clock(), [str(here), str(steps)]
+    import_code(code)
+    with folder.locked(), contextlib.ExitStack() as stack:
+        own = run_state.read(folder.state) if folder.continues(resume, force, cools) else None
+        if own is not None and not own.cooldown:
             raise ScheduleError("holds a run that is no cooldown. Name a new folder.", file=output)
-        with setting_up(code, gpu_id):
-            begin = _from_run if (source / STATE).exists() else _from_model
-            loop, config, identity = begin(source, saved, steps, step, overrides or {}, gpu_id)
-        outcome = training.run(loop, folder, config, identity)
+        if own is not None and (began := own.options.cools or cools) != cools:
+            raise ScheduleError(
+                f"holds a cooldown of {began[0]} with --steps {began[1]}. Give those to continue "
+                "it, or name a new folder.",
+                file=output,
+            )
+        saved = None
+        if (source / STATE).exists():
+            saved = own or run_state.read(source / STATE, _ONLY_THE_MODEL.format(source / BEST))
+            config = stored_config(saved, overrides)
+            stack.enter_context(working_in(saved.options.directory))
+        options = saved.options if saved else Options(os.getcwd())
+        options = replace(options, budget=None, auto=False, to_beat=None, cools=cools)
+        with needing_code(saved, code), setting_up(None, gpu_id):
+            if saved:
+                loop, identity = _from_run(config, saved, own is None, steps, gpu_id)
+            else:
+                loop, config, identity = _from_model(
+                    source, own, steps, step, overrides or {}, gpu_id
+                )
+        outcome = outcome_of(
+            Runner(loop, folder, config_text(config), identity, options, clock, own)
+        )
     if outcome.signal is None:
         best = source / BEST if (source / STATE).exists() else source.with_name(BEST)
         _compare(outcome, best, loop.training["score_weights"])
@@ -100,39 +132,21 @@ def _find_source(path: Path) -> Path:
     raise ScheduleError("is not a run. Name an output folder, or a model in one.", file=path)
 
 
-def _stored_config(saved: run_state.Saved, overrides: Mapping[str, Any]) -> Any:
-    from confection import Config
-
-    return load(Config().from_str(saved.config, interpolate=False), overrides, interpolate=False)
-
-
 def _from_run(
-    source: Path,
-    own: run_state.Saved | None,
-    steps: int | str,
-    step: int | None,
-    overrides: Mapping[str, Any],
-    gpu_id: int,
-) -> tuple[Loop, Any, dict[str, Any]]:
-    saved = own or run_state.read(source / STATE)
-    config = _stored_config(saved, overrides)
-    nlp = initialize(config, gpu_id)
-    if own is None:
-        last = saved.progress["step"]
-        counted = {epochs: updates for epochs, updates in saved.epochs}
-        _cool(nlp, counted, saved.schedules, last, _length(steps, last + 1), saved.used)
-        config["training"] = nlp.config["training"]
-    loop = Loop(nlp)
-    loop.evaluates_last = True
-    identity = training.start(loop, saved)
-    if own is None:
+    config: Any, saved: Saved, is_new: bool, steps: int | str, gpu_id: int
+) -> tuple[Loop, dict[str, Any]]:
+    loop = starting.new_loop(config, saved.options, gpu_id, saved)
+    loop.is_cooldown = True
+    identity = starting.go_on(loop, saved, _OTHER_DATA)
+    if is_new:
+        _cool(loop, steps, saved.progress["step"] + 1, saved.used, saved.path.parent)
         loop.progress.results, loop.progress.losses = [], {}  # its `model-best` is its own
-    return loop, config, identity
+    return loop, identity
 
 
 def _from_model(
     source: Path,
-    own: run_state.Saved | None,
+    own: Saved | None,
     steps: int | str,
     step: int | None,
     overrides: Mapping[str, Any],
@@ -146,32 +160,33 @@ def _from_model(
         set_gpu_allocator(allocator)
     nlp = spacy.load(source)
     if own is not None:
-        config = _stored_config(own, overrides)
+        config = stored_config(own, overrides)
     nlp.config = nlp.config.merge({key: config[key] for key in ("paths", "system", "corpora")})
     nlp.config["training"] = config["training"]
     saved = checkpoints.load(source)
     if own is None:
         last, first = _last_step(source, nlp.config, saved, steps, step)
         states = dict(saved.schedules) if saved else {}
-        _cool(nlp, saved.epochs if saved else {}, states, last - first, _length(steps, last + 1))
         if (seed := nlp.config.interpolate()["training"]["seed"]) is not None:
             nlp.config["training"]["seed"] = (seed + last + 1) % 2**32  # so, other batches
         config = nlp.config.copy()
         config["components"] = {n: {"source": str(source.resolve())} for n in nlp.component_names}
         config["initialize"] |= {"init_tok2vec": None, "after_init": None, "components": {}}
-    loop = Loop(nlp)
-    loop.evaluates_last = True
-    if own is None:
-        loop.progress.step = last - first
-        run_state.place_schedules(loop, states)
-        lost = "the optimizer's moments or the order of the data"
-        lost += "" if saved else ", or the progress of a batch size or a plateau"
-        warnings.warn(
-            f"{source} does not hold {lost}, so those start afresh. A run of schedgen train "
-            "keeps them with its model-last.",
-            stacklevel=3,
-        )
-    return loop, config, training.start(loop, own)
+    loop = Loop(nlp, saved.epochs if saved else {})
+    loop.is_cooldown = True
+    if own is not None:
+        return loop, config, starting.go_on(loop, own, _OTHER_DATA)
+    loop.progress.step = last - first
+    run_state.place_schedules(loop, states)
+    _cool(loop, steps, last + 1, {}, source.parent)
+    lost = "the optimizer's moments or the order of the data"
+    lost += "" if saved else ", or the progress of a batch size or a plateau"
+    warnings.warn(
+        f"{source} does not hold {lost}, so those start afresh. A run of schedgen train "
+        "keeps them with its model-last.",
+        stacklevel=3,
+    )
+    return loop, config, starting.begin(loop, Options())[0]
 
 
 def _last_step(
@@ -188,57 +203,25 @@ def _last_step(
     return checkpoints.last_step(source, config, saved, step), first
 
 
-def _length(steps: int | str, updates: int) -> int:
-    count = lengths.steps_of("cooldown: steps", steps, lengths.RunLength(updates))
-    return check.whole("cooldown: steps", count, least=1)
-
-
-def _cool(
-    nlp: Any,
-    counted: Mapping[float, float],
-    states: Mapping[str, Any],
-    last: int,
-    steps: int,
-    used: Mapping[str, float] | None = None,
-) -> None:
-    """Rewrite the pipeline's `[training]`, so that the rates of step `last` fall to zero."""
-    config = nlp.config.interpolate()
-    run = SpacyRun(copy.deepcopy(config), nlp)
-    fix_lengths(config, counted, lambda: nlp)
-    settings = config["training"]
-
-    def value(section: str, schedule: Any) -> float:
-        if section in states:
-            schedule.load_state_dict(states[section])
-        return float(schedule.at(last))
-
-    def falling(rate: float) -> dict[str, Any]:
-        line = linear(rate, 0, steps)
-        return (chain(rate, line, milestones=[last]) if last else line).to_config()
-
-    base = value(RATE_SECTION, build(entry(config, RATE_SECTION), RATE_SECTION))
-    rates = [base := (used or {}).get("learn_rate", base)]
-    put(config, RATE_SECTION, falling(base))
-    for name, section, block in component_blocks(config):
-        own = read_settings(block, section).fit(run)
-        for key in {"scale", "learn_rate"} & set(own.schedules):
-            now = value(f"{section}.{key}", own.schedules[key])
-            if used and (key == "learn_rate" or base):  # a later reduction was never used
-                now = used[f"{name}_learn_rate"] / (base if key == "scale" else 1)
-            block[key] = now if key == "scale" else falling(now)
-            rates += [now] * (key == "learn_rate")
-        if last < own.frozen_steps:
-            block["frozen_steps"] = last + steps + 1
-        elif "learn_rate" in own.schedules and own.frozen_steps:
-            block["learn_rate"] = _shifted(block["learn_rate"], own.frozen_steps)
-    if max(rates) <= 0:
+def _cool(loop: Loop, steps: int | str, updates: int, used: Mapping[str, float], run: Path) -> None:
+    """Finish from the last update's rates, which were `used`: a later reduction never was."""
+    live, last = loop.live, loop.progress.step
+    epoch = loop.length.epochs(1) if needs_of({"steps": steps}).epochs else None
+    count = steps_of("cooldown: steps", steps, RunLength(updates, epoch))
+    count = check.whole("cooldown: steps", count, least=1)
+    rates = {**live.columns(back=1), **used}
+    if not any(rate > 0 for column, rate in rates.items() if column.endswith("learn_rate")):
+        earlier = f" To cool it down again, name {run / BEFORE}." * (run / BEFORE).exists()
         raise ScheduleError(
             f"the rate had reached zero by step {last:,}, so there is nothing to cool down."
+            + earlier
         )
-    settings |= {"max_steps": last + steps, "max_epochs": min(run.max_epochs, 0), "patience": 0}
-    nlp.config["training"] = settings
-
-
-def _shifted(block: dict[str, Any], steps: int) -> dict[str, Any]:
-    """A component's own schedule starts when it thaws, `steps` into the run."""
-    return {"@schedules": "schedgen.skip.v1", "schedule": block, "steps": steps}
+    for section in (*live.rates, *live.scales):
+        schedule, component = live.schedules[section], section.split(".")[-2]
+        start = rates["learn_rate" if section == RATE_SECTION else f"{component}_learn_rate"]
+        start /= (rates["learn_rate"] or math.inf) if section in live.scales else 1
+        position, end = schedule.step, start * (section in live.scales)
+        fall = {"steps": count, "start": float(start), "end": float(end), "shape": "linear"}
+        steer(schedule.seek(last), "finish", "cooldown", **fall)
+        schedule.seek(position)
+    live.put(live.steer(live.rates, lambda schedule: None))  # the optimizer's is drawn anew

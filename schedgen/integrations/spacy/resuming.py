@@ -6,12 +6,12 @@ import copy
 import json
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._config.exact import protect
+from ..._config.exact import protect, recover
 from ..._config.files import read_json, write_text
 from ..._config.reading import load
 from ..._config.sections import REFERENCE, entry, put, walk
@@ -80,7 +80,7 @@ def resume(
     config = json.loads(json.dumps(load(folder / "config.cfg")))
     saved = checkpoints.load(folder)
     last = checkpoints.last_step(Path(checkpoint), config, saved, step)
-    fix_lengths(config, saved.epochs if saved else {}, lambda: __import__("spacy").load(folder))
+    _fix_lengths(config, saved.epochs if saved else {}, folder)
     logger = find_logger(config)
     started = logger[1].get("first_step", 0) if logger else 0
     if last < started:
@@ -115,9 +115,7 @@ def _survives_a_config(text: str) -> bool:
         return False
 
 
-def fix_lengths(
-    config: dict[str, Any], counted: Mapping[float, float], load: Callable[[], Any]
-) -> None:
+def _fix_lengths(config: dict[str, Any], counted: Mapping[float, float], folder: Path) -> None:
     """Put the first run's numbers in place of "100%" and "1 epoch"."""
     run = SpacyRun(copy.deepcopy(config))
     run.counted |= counted
@@ -125,7 +123,9 @@ def fix_lengths(
     def fit(wanted: Needs, section: str) -> RunLength:
         if not run.counted and run.lacks_epochs(wanted, section):
             # The logger saved no count. Counting is seeded, so it gives the same numbers again.
-            run.nlp = load()
+            import spacy
+
+            run.nlp = spacy.load(folder)
         return run.at(section)
 
     for section, block in walk(config["training"], "training"):
@@ -207,8 +207,11 @@ def _state(
 
 
 def _continued(section: str, block: Any, state: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(block, Mapping) and block["@schedules"] == _RESUMED:  # do not nest for ever
-        state = state | {"step": state["step"] + block["state"]["step"]}
+    if isinstance(block, Mapping) and block["@schedules"] == _RESUMED and "changes" not in state:
+        # Do not nest for ever.
+        before = recover(dict(block["state"]))
+        version = max(before["version"], state["version"])
+        state = before | state | {"step": state["step"] + before["step"], "version": version}
         block = block["schedule"]
     continued = {"@schedules": _RESUMED, "schedule": block, "state": protect(state)}
     build(continued, section)  # so that a state which does not fit fails now

@@ -3,24 +3,40 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
-import shutil
-import signal
-import sys
-import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..._config.files import PathLike
-from ..._config.sections import entry
-from ._config.layout import find_logger
-from ._hooks.logger import Watcher, handed_over
+from ..._config.reading import config_text
+from ..._config.user_code import import_code
+from ..._control.clock import Clock
+from ..._control.controller import NO_LIMIT
+from ..._core import arguments as check
+from ...errors import ScheduleError, brief, need
+from ._config.defaults import load_filled
+from ._length.limits import SpacyRun
+from ._trainer import sources, starting
 from ._trainer import state as run_state
-from ._trainer.folder import BEST, LAST, STATE, RunFolder
-from ._trainer.loop import Loop
-from ._trainer.setup import initialize, read_spacy_config, setting_up
+from ._trainer.folder import STATE, RunFolder
+from ._trainer.identity import differences
+from ._trainer.runner import Runner
+from ._trainer.setup import (
+    needing_code,
+    read_spacy_config,
+    setting_up,
+    stored_config,
+    working_in,
+)
+from ._trainer.state import Options, Saved
+
+_OTHER_RUN = "Change that back, name another folder, or pass --force alone."
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,8 @@ class Outcome:
         updates: How many updates this call made.
         scores: Each evaluation's step and score.
         signal: The signal that stopped the run early, or `None` if it finished.
+        changes: Each change that steered it, with its step.
+        to_beat: The score of the pipeline that it began from, on this run's dev set.
     """
 
     output: Path
@@ -40,116 +58,175 @@ class Outcome:
     updates: int
     scores: list[tuple[int, float]]
     signal: int | None
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    to_beat: float | None = None
 
 
 def train(
-    config: PathLike,
-    output: PathLike,
+    config: PathLike | None = None,
+    output: PathLike | None = None,
     *,
     resume: bool = False,
     force: bool = False,
     overrides: Mapping[str, Any] | None = None,
     gpu_id: int = -1,
     code: PathLike | None = None,
+    budget: float | str | timedelta | None = None,
+    auto: bool = False,
+    from_: PathLike | None = None,
 ) -> Outcome:
     """Train as `spacy train` does, and save all that is needed to continue.
 
     Args:
-        config: The path of a spaCy config.
-        output: The folder for `model-best`, `model-last` and the state.
+        config: The path of a spaCy config. With `resume` it may be a run's folder, and with
+            `from_` it may be left out. The process then works in the folder that run began in.
+        output: The folder for `model-best`, `model-last` and the state. By default, none is kept.
         resume: Continue from the state in `output`, or start if there is none.
         force: Replace a saved run.
         overrides: Config values by dotted name, as on spaCy's command line.
         gpu_id: The GPU to use, or -1 for the CPU.
         code: A Python file that registers your functions.
+        budget: End within this time, such as "20m", counting the time before a resume.
+        auto: Find the run's length as it goes: average the weights, and end when the score stalls.
+        from_: A run or a trained pipeline whose weights the new run starts from.
     """
-    given = read_spacy_config(config, overrides)
-    folder = RunFolder(output)
-    with folder.locked():
-        saved = run_state.read(folder.state) if folder.continues(resume, force) else None
-        with setting_up(code, gpu_id):
-            loop = Loop(initialize(given, gpu_id))
-            identity = start(loop, saved)
+    clock = Clock()
+    need("spacy", "spacy")
+    import_code(code)
+    options = Options(
+        directory=os.getcwd(),
+        code=None if code is None else os.path.abspath(code),
+        budget=None if budget is None else check.duration("train: budget", budget),
+        auto=check.flag("train: auto", auto),
+        source=None if from_ is None else str(sources.find_pipeline(from_)),
+    )
+    given = stored = None
+    if config is not None and os.path.isdir(config):
+        output = _run_to_resume(config, output, resume)
+    elif config is not None:
+        given = read_spacy_config(config, overrides)
+    elif options.source is None:
+        raise ScheduleError("got no config. Name one, or a run to --resume, or pass --from.")
+    elif (model := Path(options.source)).with_name(STATE).exists():
+        stored = run_state.read(model.with_name(STATE), "Name a config too.", weights=False)
+        given = stored_config(stored, overrides)
+        options = replace(options, directory=stored.options.directory or options.directory)
+    else:
+        given = read_spacy_config(model / "config.cfg", overrides)
+
+    with contextlib.ExitStack() as stack:
+        folder = RunFolder(output or stack.enter_context(tempfile.TemporaryDirectory()))
+        if options.source and Path(options.source).resolve().is_relative_to(folder.path.resolve()):
+            raise ScheduleError("holds the model to start from. Name a new folder.", file=output)
+        stack.enter_context(folder.locked())
+        command = given and config_text(given), options.auto, options.source
+        saved = run_state.read(folder.state) if folder.continues(resume, force, command) else None
+        if saved is not None:
+            if given is None:
+                given, stored = stored_config(saved, overrides), saved
+                options = replace(options, directory=saved.options.directory or options.directory)
+            options = _continued(options, saved, given)
+        stack.enter_context(working_in(options.directory))
+        with needing_code(saved or stored, code), setting_up(None, gpu_id):
+            options = _with_additions(given, options, gpu_id, is_new=saved is None)
+            loop = starting.new_loop(given, options, gpu_id, saved)
+            if saved is None:
+                identity, options = starting.begin(loop, options)
+            else:
+                identity = starting.go_on(loop, saved, _OTHER_RUN)
+        if options.auto:
+            loop.after_evaluation = partial(
+                _auto().finish_if_stalled, is_trained=bool(options.source)
+            )
+            loop.last_step = (loop.length.updates() or 0) - 1
+        if options.to_beat is not None:
+            print(
+                f"To beat: the old model scores {options.to_beat:.4f} on this dev set.", flush=True
+            )
         if saved is not None and not loop.reached_limit:
             run_state.warn_of_jumps(loop, saved)
-        return run(loop, folder, given, identity)
+        outcome = outcome_of(
+            Runner(loop, folder, config_text(given), identity, options, clock, saved)
+        )
+    if saved is not None and not outcome.updates:
+        _warn_of_unused_changes(saved, given)
+    return outcome
 
 
-def start(loop: Loop, saved: run_state.Saved | None) -> dict[str, Any]:
-    """Open the corpus, at the saved place if there is one. Returns the run's identity."""
-    if saved is not None:
-        loop.evaluates_last |= saved.cooldown
-        return run_state.restore(loop, saved)
-    loop.batches.open()
-    return run_state.identify(loop)
+def outcome_of(runner: Runner) -> Outcome:
+    """Run it."""
+    signal, loop = runner.run(), runner.loop
+    step, scores = loop.progress.step, [(at, float(score)) for score, at in loop.progress.results]
+    more = loop.live.changes, runner.options.to_beat
+    return Outcome(runner.folder.name, step, step - runner.first, scores, signal, *more)
 
 
-def run(loop: Loop, folder: RunFolder, config: Any, identity: Mapping[str, Any]) -> Outcome:
-    """Log and save around the loop, until it ends or a signal comes."""
-    from spacy.training.loop import create_before_to_disk_callback, update_meta
+def _auto() -> Any:
+    """Its recipe uses the range tests of `tuning`, which are themselves built on our loop."""
+    from ...tuning._spacy import auto
 
-    nlp, training, progress = loop.nlp, loop.training, loop.progress
-    before_to_disk = create_before_to_disk_callback(training["before_to_disk"])
-    text, first, saved_at = config.to_str(interpolate=False), progress.step, progress.step
-
-    def save(is_best: bool) -> None:
-        with folder.saving() as draft:
-            with nlp.use_params(loop.optimizer.averages):
-                before_to_disk(nlp).to_disk(draft / LAST)
-            if is_best:
-                shutil.copytree(draft / LAST, draft / BEST)
-            run_state.write(draft / STATE, loop, text, identity)
-
-    with nlp.select_pipes(disable=training["frozen_components"]):
-        context = contextvars.copy_context()
-        context.run(handed_over.set, (loop.live, loop.length.counted))
-        log_step, finalize = context.run(_logger(loop), nlp, sys.stdout, sys.stderr)
-    try:
-        with _caught_signals() as caught:
-            for _, info, is_best in loop.updates():
-                if is_best is not None:
-                    with nlp.select_pipes(disable=training["frozen_components"]):
-                        update_meta(training, nlp, info)
-                    save(is_best)
-                    saved_at, info["output_path"] = progress.step, str(folder.path / LAST)
-                log_step(None if is_best is None else info)
-                if caught:
-                    break
-            if saved_at != progress.step:
-                save(False)
-    finally:
-        finalize()
-    scores = [(step, float(score)) for score, step in progress.results]
-    stopped = caught[0] if caught and not loop.reached_limit else None
-    return Outcome(folder.path, progress.step, progress.step - first, scores, stopped)
+    return auto
 
 
-def _logger(loop: Loop) -> Any:
-    """The config's logger, made to show the scheduled values unless it does already."""
-    own = loop.training["logger"]
-    if find_logger(loop.config):
-        return own
-    name = entry(loop.config, "training.logger.@loggers", "")
-    return Watcher(own, None) if name.startswith("spacy.ConsoleLogger.") else Watcher(None, own)
+def _run_to_resume(run: PathLike, output: PathLike | None, resume: bool) -> PathLike:
+    if not Path(run, STATE).exists():
+        raise ScheduleError("is a folder with no saved run in it. Name a config.", file=run)
+    if not resume or (output is not None and Path(output).resolve() != Path(run).resolve()):
+        raise ScheduleError(
+            "is a run, not a config. To continue it, pass --resume and no --output. To start a "
+            "new run from its weights, put --from before it.",
+            file=run,
+        )
+    return run
 
 
-@contextlib.contextmanager
-def _caught_signals() -> Iterator[list[int]]:
-    """Note the first SIGINT or SIGTERM in a list. A second has its usual effect."""
-    caught: list[int] = []
-    usual: dict[int, Any] = {}
+def _continued(options: Options, saved: Saved, config: Any) -> Options:
+    """The saved run's options, with a new budget if one is given."""
+    old = saved.options
+    for flag, new, before in (
+        ("--auto", options.auto, old.auto),
+        ("--from", options.source, old.source),
+    ):
+        if new and new != before:
+            raise ScheduleError(
+                f"was saved with another {flag}, or none. {_OTHER_RUN}", file=saved.path
+            )
+    changed = [f"{name}." for name in differences(stored_config(saved), config)]
+    return replace(
+        old,
+        directory=options.directory,
+        code=options.code or old.code,
+        budget=options.budget or old.budget,
+        added={
+            k: v for k, v in old.added.items() if not any(n.startswith(f"{k}.") for n in changed)
+        },
+    )
 
-    def put_back() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
 
-    def note(number: int, frame: Any) -> None:
-        caught.append(number)
-        put_back()
+def _with_additions(config: Any, options: Options, gpu_id: int, is_new: bool) -> Options:
+    added = dict(options.added)
+    if is_new and options.source:
+        sources.compare_components(config, Path(options.source))
+    if is_new and options.auto:
+        added |= _auto().recipe(config, gpu_id, is_trained=bool(options.source))
+    if is_new and options.source:
+        added |= sources.warming_up(config, added)
+    if (
+        options.budget
+        and not (run := SpacyRun(load_filled(config))).max_steps
+        and run.max_epochs <= 0
+    ):
+        added["training.max_steps"] = NO_LIMIT
+    return replace(options, added=added)
 
-    if threading.current_thread() is threading.main_thread():
-        usual |= {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield caught
-    finally:
-        put_back()
+
+def _warn_of_unused_changes(saved: Saved, config: Any) -> None:
+    changed = differences(stored_config(saved), config)
+    if listed := [
+        f"{name} is {brief(new)}, not {brief(old)}" for name, (old, new) in changed.items()
+    ]:
+        warnings.warn(
+            f"the run had finished, so its models are the old ones, although {'; '.join(listed)}. "
+            "To train with that, name another folder, or pass --force alone.",
+            stacklevel=3,
+        )

@@ -3,13 +3,17 @@
 import json
 import math
 import sys
+import time
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 from accelerate import Accelerator
 
 import schedgen as sg
+from schedgen._control.requests import Inbox
 from schedgen.integrations.accelerate import per_update
 from schedgen.integrations.torch import Scheduler
 
@@ -37,8 +41,8 @@ def halving(optimizer):
 
 
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
-scheduler = Scheduler(watched(model, "ddp"), sg.linear(1, 0, 10000))
-for _ in range(2501):
+scheduler = Scheduler(watched(model, "ddp"), sg.linear(1, 0, 1000))
+for _ in range(251):
     with model.no_sync():
         model(x).sum().backward()
     model(x).sum().backward()
@@ -54,12 +58,47 @@ try:
 except sg.ScheduleError as error:
     seen["text"] = str(error)
 
+
+def by_tokens(counts, state=None):
+    scheduler = Scheduler(torch.optim.SGD(model.parameters()), sg.linear(0, 1, 8000))
+    if state:
+        scheduler.load_state_dict(state)
+    return [scheduler.step(count=n) or scheduler.get_last_lr()[0] for n in counts], scheduler
+
+
+tokens = 800 if ranks == 1 else (300, 500)[rank]
+seen["tokens"], first = by_tokens([tokens] * 3)
+seen["tokens"] += by_tokens([tokens] * 2, first.state_dict())[0]
+with warnings.catch_warnings(record=True) as caught:
+    first.optimizer.step()
+    first.seek(tokens)
+seen["own seek"] = [first.get_last_lr()[0], *(str(each.message) for each in caught)]
+binding = sg.bind(SimpleNamespace(a=0), a=sg.plateau(1.0, mode="min", patience=1, factor=0.5))
+seen["bound"] = [binding.observe(loss)["a"] for loss in OWN_LOSSES[rank]]
+
+# Nothing but the scheduler keeps these ranks together, and one is three times as slow.
+scheduler = Scheduler(torch.optim.SGD(model.parameters()), 1.0, budget=2, control=folder / "run")
+with mock.patch.object(
+    torch.distributed, "all_gather_object", wraps=torch.distributed.all_gather_object
+) as calls:
+    while not scheduler.finished:
+        time.sleep(0.001 + 0.002 * rank)
+        if rank == ranks - 1 and scheduler.last_epoch == 50:
+            Inbox(folder / "run").post({"kind": "scale", "factor": 0.5})
+        scheduler.step()
+seen["steered"] = [
+    scheduler.last_epoch,
+    scheduler.changes,
+    scheduler.get_last_lr(),
+    calls.call_count,
+]
+
 accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
 assert accelerator.num_processes == ranks
 model = torch.nn.Linear(1, 1)
 model, optimizer = accelerator.prepare(model, watched(model, "accelerate"))
-scheduler = per_update(accelerator, Scheduler(optimizer, sg.linear(1, 0, 10000)))
-for _ in range(2 * 2501):
+scheduler = per_update(accelerator, Scheduler(optimizer, sg.linear(1, 0, 1000)))
+for _ in range(2 * 251):
     with accelerator.accumulate(model):
         accelerator.backward(model(x).sum())
         optimizer.step()
@@ -78,8 +117,14 @@ with warnings.catch_warnings(record=True) as caught:
     prepared.step()
     prepared.step()
 seen["prepared"] = [str(each.message) for each in caught]
-scheduler.seek(5000)
+scheduler.seek(500)
 seen["sought"] = scheduler.get_last_lr()
+scheduler.scale(2)
+scheduler.finish(1600)
+for _ in range(2):
+    with accelerator.accumulate(model):
+        scheduler.step(count=tokens // 2)
+seen["accelerate steered"] = [scheduler.get_last_lr(), scheduler.finished, len(scheduler.changes)]
 
 (folder / f"{rank}.json").write_text(json.dumps(seen))
 torch.distributed.destroy_process_group()

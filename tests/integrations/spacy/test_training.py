@@ -19,6 +19,7 @@ from pipelines import (
     different,
     files,
     for_components,
+    history,
     recording,
     train_here,
     transformer,
@@ -135,6 +136,7 @@ def test_killed_twenty_times_it_ends_as_the_unbroken_run(tmp_path, changes):
     python(PROGRAMS / "killed_runs.py", config, tmp_path / "killed", 20, 2, 12)
     assert_same_models(tmp_path / "whole", tmp_path / "killed")
     assert progress(tmp_path / "whole") == progress(tmp_path / "killed")
+    assert history(tmp_path / "whole") == history(tmp_path / "killed") != []
     left = {path.name for path in (tmp_path / "killed" / ".schedgen").iterdir()}
     assert left <= {"lock"}
 
@@ -289,7 +291,7 @@ class Trap:
 def test_a_damaged_pickled_or_newer_state_gets_a_clear_error(run, tmp_path):
     state = run[1] / STATE
     arrays = dict(np.load(state))
-    newer = json.dumps(json.loads(arrays["json"].tobytes()) | {"version": 2}).encode()
+    newer = json.dumps(json.loads(arrays["json"].tobytes()) | {"version": 3}).encode()
     for damage, cause in [
         (lambda: state.write_bytes(state.read_bytes()[:5000]), "is damaged"),
         (

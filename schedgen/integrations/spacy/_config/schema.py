@@ -88,7 +88,8 @@ SIGNATURES: dict[str, dict[str, tuple[dict[str, _Type], tuple[str, ...]]]] = {
 """For each of spaCy's functions, its arguments and those that a config must give."""
 
 _SCHEDULES = catalogue.Registry(("thinc", "schedules"), entry_points=True)
-_UNUSED = (("compounding.v1", "t"), ("slanted_triangular.v1", "decay"))  # thinc never reads these
+UNUSED = {("compounding.v1", "t"): 0.0, ("slanted_triangular.v1", "decay"): 1.0}
+"""Arguments that thinc never reads, and their defaults."""
 
 
 OwnHooks = Mapping[str, Callable[..., Any]]
@@ -209,7 +210,7 @@ def foreign_arguments(section: str, block: Any) -> Iterator[Objection]:
             value = values.get(key) if p.annotation in (int, float, "int", "float") else None
             if is_block(value) and not _arrives(value, float):
                 yield Objection(section, f"{inner}{name} takes a number as {key}, not a schedule.")
-            elif isinstance(value, str) and (name, key) not in _UNUSED:
+            elif isinstance(value, str) and (name, key) not in UNUSED:
                 yield Objection(
                     section,
                     f"{inner}{key}={brief(value)} arrives as text, which {name} cannot use with "

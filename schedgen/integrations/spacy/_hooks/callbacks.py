@@ -105,4 +105,6 @@ class Components(Callback):
     def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
         for name, own in self.settings.items():
             current = {key: values[f"components.{name}.{key}"] for key in own.schedules}
-            self._update.prepare(name, current, frozen=info["step"] < own.frozen_steps)
+            # Under a budget the schedules can get past `frozen_steps` before the run does.
+            moves = current.get("scale") or current.get("learn_rate")
+            self._update.prepare(name, current, info["step"] < own.frozen_steps and not moves)

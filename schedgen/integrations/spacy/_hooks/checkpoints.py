@@ -1,4 +1,4 @@
-"""The file that the logger leaves in a checkpoint. docs/state.md gives the format."""
+"""The file that the logger leaves in a checkpoint. docs/formats.md gives the format."""
 
 from __future__ import annotations
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import numbers
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...._config.sections import RATE_SECTION
+from ...._core import steering
 from ...._core.running import ScheduleSet
 from ....errors import ScheduleError, suggest
-from ....schedule import Schedule, as_schedule, unwrap
-from ...thinc import ARGUMENTS
+from ....schedule import Schedule, as_schedule
+from ...thinc import ARGUMENTS, as_own
 from .._config.layout import CALLBACK_SECTION, COMPONENTS, DROPOUT, LOGGER, SIZE_SECTION, callbacks
 from .callbacks import Callback, Components
 from .settings import ComponentSettings
@@ -46,20 +45,22 @@ class LiveSchedules(ScheduleSet):
     """Each schedule by its section. thinc's own generators are wrapped, to know their position."""
 
     def __init__(self, training: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+        from thinc.api import Optimizer
+
         self._optimizer = optimizer = training["optimizer"]
         self._attributes: dict[str, str] = {}
         self._columns: dict[str, str] = {}  # the table's name for each section that it shows
         self.components: dict[str, ComponentSettings] = {}
         schedules: dict[str, Schedule] = {}
-        sources = getattr(optimizer, "schedules", {})
-        for attribute in sorted(sources, key=lambda name: name != "learn_rate"):
-            if (schedule := unwrap(sources[attribute])) is None:
-                drawn = itertools.chain([getattr(optimizer, attribute)], sources[attribute])
-                schedule = sources[attribute] = as_schedule(drawn).seek(1)
+        scheduled = list(getattr(optimizer, "schedules", ()))
+        # A rate that is a number becomes a schedule too, so that it can be steered.
+        steerable = ["learn_rate"] * ("learn_rate" in scheduled or type(optimizer) is Optimizer)
+        for attribute in dict.fromkeys([*steerable, *scheduled]):
             name = ARGUMENTS.get(attribute, attribute)
             section = f"training.optimizer.{name}"
-            schedules[section], self._columns[section] = schedule, name
+            schedules[section], self._columns[section] = as_own(optimizer, attribute), name
             self._attributes[section] = attribute
+        self.has_plain_rate = "learn_rate" not in scheduled
         keywords = getattr(training.get("batcher"), "keywords", {})  # spaCy's are partials
         if isinstance(keywords.get("size"), Iterator):
             keywords["size"] = schedules[SIZE_SECTION] = as_schedule(keywords["size"])
@@ -70,7 +71,16 @@ class LiveSchedules(ScheduleSet):
                 self.components |= callback.settings
             else:
                 self._columns[f"{section}.schedule"] = "dropout"
-        super().__init__(schedules, ahead=self._attributes)
+        rates = [section for section in schedules if section.endswith(".learn_rate")]
+        super().__init__(schedules, ahead=self._attributes, rates=rates)
+        self.scales = [section for section in schedules if section.endswith(".scale")]
+
+    def _finish(
+        self, steps: int, ends: Mapping[str, float] | float, shape: str, by: str | None
+    ) -> dict[str, float]:
+        """A component's `scale` holds its value, so that its rate falls with the optimizer's."""
+        self.steer(self.scales, lambda s: steering.finish(s, steps, s.value, s.value, "linear", by))
+        return super()._finish(steps, ends, shape, by)
 
     def columns(self, back: int = 0) -> dict[str, float]:
         """The values of the next update or, with `back=1`, the last, by the table's names."""
@@ -79,7 +89,8 @@ class LiveSchedules(ScheduleSet):
             return schedule.at(max(schedule.step - (section in self.ahead) - back, 0))
 
         values = {c: value(self.schedules[s], s) for s, c in self._columns.items()}
-        rate = values["learn_rate"] if RATE_SECTION in self.schedules else self.optimizer_rate
+        values = {"learn_rate": self.optimizer_rate} | values
+        rate = values["learn_rate"]
         for name, settings in self.components.items():
             own = {key: value(schedule) for key, schedule in settings.schedules.items()}
             own = {"learn_rate": rate * own.pop("scale", 1), **own}
@@ -116,4 +127,5 @@ class LiveSchedules(ScheduleSet):
         before = self.columns()
         self.put(self.observe(float(value)))
         after = self.columns()
-        return {name: (before[name], after[name]) for name in before if before[name] != after[name]}
+        moved = [n for n in before if before[n] != after[n] and not math.isnan(after[n])]
+        return {name: (before[name], after[name]) for name in moved}

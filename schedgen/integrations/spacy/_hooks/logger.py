@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from ...._control.controller import describe
 from .._length.callers import counted_epochs, loop_variables
 from . import checkpoints
 from .live import LiveSchedules
@@ -53,14 +54,15 @@ def _widened(table: Setup, nlp: Any, stdout: IO[str], stderr: IO[str], columns: 
         lines = printed.getvalue().splitlines()
         padded = [*itertools.repeat([], len(lines) - len(rows)), *rows]
         for line, cells in zip(lines, padded, strict=False):
-            print(line, *map(str.rjust, cells, widths), sep="  ", file=stdout, flush=True)
+            print(line, *map(str.rjust, cells, [*widths, 0]), sep="  ", file=stdout, flush=True)
         printed.seek(0)
         printed.truncate()
 
     def log_row(info: Info | None) -> None:
         log_step(info)
         if info is not None:
-            relay([f"{info['other_scores'][column]:.4g}" for column in columns])
+            cells = [f"{info['other_scores'][column]:.4g}" for column in columns]
+            relay(cells + [info["status"]] * bool(info["status"]))
 
     relay([column.upper() for column in columns], ["-" * width for width in widths])
     return log_row, finalize
@@ -72,12 +74,14 @@ class _Run:
     def __init__(self, options: Watcher, nlp: Any, stdout: IO[str], stderr: IO[str]) -> None:
         self.options, self.stdout = options, stdout
         config = nlp.config.interpolate()
+        variables = {} if handed_over.get() else loop_variables()
         self.live, self.counted = handed_over.get() or (
-            LiveSchedules(loop_variables()["training"], config),
+            LiveSchedules(variables["training"], config),
             counted_epochs.get(nlp, {}),
         )
+        self.steps = variables.get("training_step_iterator")  # closing it ends spaCy's own loop
         self.every = config["training"]["eval_frequency"]
-        columns = list(self.live.columns())
+        self.columns = columns = list(self.live.columns())[self.live.has_plain_rate :]
         self.others = (
             [_widened(options.table, nlp, stdout, stderr, columns)] if options.table else []
         )
@@ -86,7 +90,7 @@ class _Run:
         self.last: Path | None = None
 
     def log_step(self, info: Info | None) -> None:
-        options, reductions = self.options, {}
+        options, reductions, known = self.options, {}, len(self.live.changes) if info else 0
         self.step = self.step + 1 if info is None else options.first_step + info["step"]
         if info is not None:
             if "scheduled" in info:  # our own loop has fed the plateaus
@@ -95,16 +99,24 @@ class _Run:
                 used = self.live.columns(back=1)
                 reductions = self.live.report(info, options.metric, options.first_step, self.every)
             self._save(info)
-            info = {**info, "step": self.step, "other_scores": {**info["other_scores"], **used}}
+            scores = {**info["other_scores"], **{column: used[column] for column in self.columns}}
+            status = info.get("status", "cooling down" * self.live.cooling)
+            info = {**info, "step": self.step, "other_scores": scores, "status": status}
         for log_step, _ in self.others:
             log_step(info)
-        for column, (before, after) in reductions.items():
-            print(
-                f"{options.metric} has stalled: {column} is reduced from {before:.4g} to "
-                f"{after:.4g}, from step {self.step + 1} on.",
-                file=self.stdout,
-                flush=True,
-            )
+        if info is None:
+            return
+        lines = [
+            f"{options.metric} has {'stalled' if after < before else 'improved'}: {column} is "
+            f"{'reduced' if after < before else 'raised'} from {before:.4g} to {after:.4g}, "
+            f"from step {self.step + 1} on."
+            for column, (before, after) in reductions.items()
+            if column in self.columns
+        ]
+        for line in filter(None, [*lines, *map(describe, self.live.changes[known:])]):
+            print(line, file=self.stdout, flush=True)
+        if self.steps is not None and self.live.finished:
+            self.steps.close()
 
     def _save(self, info: Info) -> None:
         self.epoch = info["epoch"]

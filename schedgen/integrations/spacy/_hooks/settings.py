@@ -12,7 +12,7 @@ from typing import Any
 from ...._config.sections import is_block
 from ...._core import arguments as check
 from ...._core.calls import fitted, needs
-from ...._core.lengths import Needs, RunLength, needs_of, steps_of
+from ...._core.lengths import Needs, RunLength, needs_of, steps_of, within
 from ....combinators import chain
 from ....configs import build
 from ....errors import ScheduleError, brief, suggest
@@ -47,7 +47,8 @@ class ComponentSettings:
                 schedules["scale"] = constant(1)
             for key, own in schedules.items():
                 waiting = 0.0 if key in ("scale", "learn_rate") else own.value
-                schedules[key] = chain(waiting, own, milestones=[frozen])
+                with within(run):  # a percentage stays one, for a budget to set its pace
+                    schedules[key] = chain(waiting, own, milestones=[self.frozen_steps])
         return replace(self, schedules=schedules, frozen_steps=frozen)
 
     def rate(self, base: Schedule) -> Schedule:

@@ -42,10 +42,10 @@ class EpochCounter:
         return low + (high - low) * (epochs - first) / (last - first)
 
     def _count(self, nlp: Any, config: Any, epochs: int, updates: float) -> None:
-        from spacy.util import fix_random_seed, registry, resolve_dot_names
+        from spacy.util import registry, resolve_dot_names
 
         training = config["training"]
-        fix_random_seed(training["seed"] or 0)  # so the first shuffle is the run's own
+        randomness.seed(training["seed"] or 0)  # so the first shuffle is the run's own
         (corpus,) = resolve_dot_names(config, [training["train_corpus"]])
         examples = list(corpus(nlp))
         batcher = registry.resolve({"batcher": training["batcher"]})["batcher"]

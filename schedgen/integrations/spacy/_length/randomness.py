@@ -52,3 +52,11 @@ def preserved() -> Iterator[None]:
         yield
     finally:
         restore(state)
+
+
+def seed(number: int) -> None:
+    """Seed the generators that `preserved` puts back. spaCy's way would seed the GPU's too."""
+    random.seed(number)
+    np.random.seed(number)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(number)

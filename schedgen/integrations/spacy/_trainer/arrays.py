@@ -82,11 +82,29 @@ def load_weights(
         node.set_param(name, node.ops.asarray(saved(label, node.get_param(name).shape)))
     for label, _, tensor in _torch_tensors(nlp):
         tensor.copy_(tensor.new_tensor(saved(label, tensor.shape)))
+    # On a GPU, some of a parser's layers stay on the CPU.
+    own_ops = {label: node.ops for label, node, _ in _thinc_parameters(nlp)}
     for label, key in _keys(nlp).items():
+        ops = own_ops.get(label) or get_current_ops()
         for table in (table for table in _TABLES if f"{table}/{label}" in arrays):
-            getattr(optimizer, table)[key] = get_current_ops().asarray(arrays[f"{table}/{label}"])
+            getattr(optimizer, table)[key] = ops.asarray(arrays[f"{table}/{label}"])
         if label in counts:
             optimizer.nr_update[key] = counts[label]
+
+
+def _with_unseen_classes(nlp: Any) -> dict[str, set[int]]:
+    """A parser or an NER masks a new label's moves until they have had a gradient."""
+    attrs = {name: pipe.model.attrs for name, pipe in nlp.pipeline if nodes(pipe)}
+    return {name: own["unseen_classes"] for name, own in attrs.items() if "unseen_classes" in own}
+
+
+def dump_unseen(nlp: Any) -> dict[str, list[int]]:
+    return {name: sorted(map(int, classes)) for name, classes in _with_unseen_classes(nlp).items()}
+
+
+def load_unseen(nlp: Any, saved: Mapping[str, list[int]]) -> None:
+    for name in _with_unseen_classes(nlp).keys() & saved.keys():
+        nlp.get_pipe(name).model.attrs["unseen_classes"] = set(saved[name])
 
 
 def dump_annotations(examples: list[Any]) -> Arrays:

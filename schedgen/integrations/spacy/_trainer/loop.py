@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...._core.arguments import from_text, whole
 from ...._core.lengths import within
+from ....errors import ScheduleError
 from .._config.layout import SIZE_SECTION, find_logger
+from .._config.mistakes import NO_EVALUATIONS
 from .._hooks.live import LiveSchedules
+from .._hooks.parameters import torch_modules
 from .._length.limits import SpacyRun
 from .batches import Batches
 
@@ -36,7 +40,7 @@ class Loop:
     `updates` is called.
     """
 
-    def __init__(self, nlp: Any) -> None:
+    def __init__(self, nlp: Any, counted: Mapping[float, float] | None = None) -> None:
         from spacy.schemas import ConfigSchemaTraining
         from spacy.training.loop import create_evaluation_callback
         from spacy.util import fix_random_seed, registry, resolve_dot_names
@@ -45,14 +49,20 @@ class Loop:
         if (seed := self.config["training"]["seed"]) is not None:
             fix_random_seed(seed)
         self.length = SpacyRun(self.config, nlp)
+        self.length.counted |= counted or {}  # the updates in so many epochs, where already known
         with within(self.length):
             training = registry.resolve(self.config["training"], schema=ConfigSchemaTraining)
+        if not training["eval_frequency"]:
+            raise ScheduleError(NO_EVALUATIONS, section="training")
         self.training: dict[str, Any] = training
         self.optimizer = training["optimizer"]
         names = [training["train_corpus"], training["dev_corpus"]]
-        self._corpus, dev = resolve_dot_names(self.config, names)
-        self.evaluate = create_evaluation_callback(nlp, dev, training["score_weights"])
-        self.evaluates_last = False  # also when the last step is not one of the regular ones
+        self._corpus, self.dev = resolve_dot_names(self.config, names)
+        self.evaluate = create_evaluation_callback(nlp, self.dev, training["score_weights"])
+        self.is_cooldown = False  # of another run, whose limits then no longer count
+        self.averages_torch = False  # thinc keeps a torch model's averages, but never uses them
+        self.last_step = -1  # one to evaluate, although `eval_frequency` does not divide it
+        self.after_evaluation: Callable[[Loop], None] | None = None
         self.progress = Tally()
         self._used: dict[str, float] | None = None  # kept, because a plateau then changes them
         options = (find_logger(self.config) or ("", {}))[1]
@@ -74,14 +84,48 @@ class Loop:
         return self._used or self.live.columns(back=1)
 
     @property
+    def out_of_steps(self) -> bool:
+        """Whether the last update was that of `max_steps`, or had the end value of a cooldown."""
+        step, max_steps = self.progress.step, self.training["max_steps"]
+        if step < 0:
+            return False
+        if (left := self.live.steps_left) is not None and (left < 0 or self.is_cooldown):
+            return left < 0
+        return bool(max_steps and step >= max_steps)
+
+    @property
+    def out_of_patience(self) -> bool:
+        results, patience = self.progress.results, self.training["patience"]
+        if not results or not patience:
+            return False
+        best_step = -max((score, -at) for score, at in results)[1]
+        return self.progress.step - best_step >= patience and not self.live.cooling
+
+    @property
     def reached_limit(self) -> bool:
-        """Whether `max_steps` or `patience` has ended the run."""
-        step, results = self.progress.step, self.progress.results
-        max_steps, patience = self.training["max_steps"], self.training["patience"]
-        best_step = -max((score, -at) for score, at in results)[1] if results else step
-        return step >= 0 and bool(
-            (max_steps and step >= max_steps) or (patience and step - best_step >= patience)
-        )
+        return self.out_of_steps or self.out_of_patience
+
+    @contextlib.contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Put the averages in place of the weights, if the optimizer keeps any."""
+        from thinc.api import xp2torch
+
+        averages = self.optimizer.averages
+        torch_models = [m for _, p in self.nlp.pipeline for m in torch_modules(p)]
+        raw = [
+            (weights.data, weights.data.clone(), averages[shim.id, name])
+            for shim, module in (torch_models if self.averages_torch and averages else ())
+            for name, weights in module.named_parameters()
+            if (shim.id, name) in averages
+        ]
+        try:
+            for weights, _, average in raw:
+                weights.copy_(xp2torch(average).reshape(weights.shape))
+            with self.nlp.use_params(averages):
+                yield
+        finally:
+            for weights, kept, _ in raw:
+                weights.copy_(kept)
 
     def updates(self) -> Iterator[tuple[list[Any], Info, bool | None]]:
         """Train. After each update, give its batch, spaCy's `info`, and whether its score is the
@@ -90,14 +134,20 @@ class Loop:
         if self.batches.place.reading is None:
             self.batches.open()
         began, batches = time.monotonic() - progress.seconds, iter(self.batches)
-        while not self.reached_limit and (batch := next(batches, None)) is not None:
+        while not self.reached_limit:
+            if self.training["max_epochs"] > 0 and self.live.steps_left is not None:
+                self.training["max_epochs"] = 0  # it is steered to end with them at the latest
+            if (batch := next(batches, None)) is None:
+                break
             progress.step += 1
             info: Info = {"step": progress.step, "epoch": self.batches.place.epoch}
             self._update(batch, dict(info))
             progress.words += sum(len(example) for example in batch)
             info |= {"score": None, "other_scores": None, "losses": progress.losses}
             info |= {"checkpoints": progress.results, "words": progress.words}
-            due = progress.step % every == 0 or (self.evaluates_last and self.reached_limit)
+            is_steered = self.is_cooldown or self.live.steps_left is not None
+            is_last = progress.step == self.last_step or (is_steered and self.reached_limit)
+            due = is_last or progress.step % every == 0
             is_best = self._evaluate(info) if due else None
             progress.seconds = time.monotonic() - began
             yield batch, info | {"seconds": int(progress.seconds)}, is_best
@@ -128,11 +178,13 @@ class Loop:
 
     def _evaluate(self, info: Info) -> bool:
         progress = self.progress
-        with self.nlp.use_params(self.optimizer.averages):
+        with self.averaged():
             info["score"], info["other_scores"] = self.evaluate()
         progress.results.append((info["score"], progress.step))
         progress.losses = {}
         info["scheduled"] = self._used = self.live.columns(back=1)
         every = self.training["eval_frequency"]
         info["reductions"] = self.live.report(info, self._metric, self._first_step, every)
+        if self.after_evaluation:
+            self.after_evaluation(self)
         return bool(info["score"] == max(progress.results)[0])

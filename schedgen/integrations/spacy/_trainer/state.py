@@ -1,39 +1,52 @@
-"""Saving and restoring a run of our loop. docs/state.md gives the format."""
+"""Saving and restoring a run of our loop. docs/formats.md gives the format."""
 
 from __future__ import annotations
 
 import dataclasses
-import hashlib
-import itertools
 import json
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...._config.files import read_json
-from ...._config.sections import entry
+from ...._config.files import failing, read_json
+from ...._control.controller import read_state
 from ...._core import state as states
 from ....errors import ScheduleError, describe_error
 from .._hooks.parameters import nodes
 from .._length import randomness
 from . import arrays as run_arrays
-from .batches import Place
 from .folder import LAST
+from .identity import identify
 from .loop import Loop, Tally
 
-VERSION = 1
+VERSION = 2
+"""Version 1 lacks the fields of `Saved` that have defaults."""
 
-_STREAM_SAMPLE = 100  # examples that identify a streamed corpus
+START_AGAIN = "Pass --force alone to start again."
+
 _JUMP = 0.05  # of the larger rate
-_LABELS = ["ORTH", "TAG", "POS", "MORPH", "LEMMA", "HEAD", "DEP", "ENT_IOB", "ENT_TYPE"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """How a run was started, beside its config. These fields are part of the saved state."""
+
+    directory: str | None = None  # that its relative paths are from
+    code: str | None = None  # only ever shown to the user
+    budget: float | None = None
+    auto: bool = False
+    source: str | None = None  # the pipeline of `--from`
+    to_beat: float | None = None  # its score on this run's dev set
+    added: dict[str, Any] = dataclasses.field(default_factory=dict)  # to the config, by those three
+    cools: list[str] | None = None  # the run and the steps that `cooldown` was given
 
 
 @dataclasses.dataclass(frozen=True)
 class Saved:
-    """A state file's contents. The fields before `path` are the keys of its JSON."""
+    """A state file's contents. All but `path` and `arrays` are the keys of its JSON."""
 
     config: str  # as given, with the overrides
     identity: dict[str, Any]
@@ -50,43 +63,54 @@ class Saved:
     cooldown: bool
     path: Path
     arrays: dict[str, Any]
+    options: Options = dataclasses.field(default_factory=Options)
+    control: dict[str, Any] = dataclasses.field(default_factory=dict)
+    unseen: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    ended: bool | None = None
 
 
-def read(path: Path) -> Saved:
+def read(path: Path, advice: str = START_AGAIN, *, weights: bool = True) -> Saved:
     """It holds only JSON and plain arrays, so no code can run from it."""
+    with failing(path, "read"):
+        opened = path.open("rb")
     try:
-        with np.load(path, allow_pickle=False) as file:
-            arrays = dict(file)
-        state = json.loads(arrays.pop("json").tobytes())
+        with opened, np.load(opened, allow_pickle=False) as file:
+            state = json.loads(file["json"].tobytes())
+            arrays = {name: file[name] for name in file if weights and name != "json"}
     except Exception as error:
-        problem = f"is damaged ({describe_error(error)}). Pass --force alone to start again."
-        raise ScheduleError(problem, file=path) from None
-    names = [field.name for field in dataclasses.fields(Saved)][:-2]
+        raise ScheduleError(f"is damaged ({describe_error(error)}). {advice}", file=path) from None
+    names = [field.name for field in dataclasses.fields(Saved)]
     try:
-        return Saved(*states.fields(state, VERSION, *names), path, arrays)  # type: ignore[call-arg]
+        required = states.fields(state, VERSION, *names[: names.index("path")])
+        options = Options(**state.get("options", {}))
+        control = read_state(state.get("control", {"used": state["progress"]["seconds"]}))
     except ScheduleError as error:
         raise error.located(file=path) from None
+    later = options, control, state.get("unseen", {}), state.get("ended")
+    return Saved(*required, path, arrays, *later)  # type: ignore[call-arg]
 
 
-def write(path: Path, loop: Loop, config: str, identity: Mapping[str, Any]) -> None:
+def write(path: Path, loop: Loop, **entries: Any) -> None:
+    """`entries` are the fields of `Saved` that the loop does not hold."""
     nlp, optimizer, progress = loop.nlp, loop.optimizer, loop.progress
     # A loss that is summed as a float32 must go on as one.
     losses = {name: [float(v), type(v) is np.float32] for name, v in progress.losses.items()}
     state = {
         "version": VERSION,
-        "config": config,
-        "identity": identity,
         "progress": vars(progress) | {"losses": losses},
         "place": vars(loop.batches.place),
         "random": randomness.capture(),
         "schedules": loop.live.state_dict()["schedules"],
-        "used": {"learn_rate": loop.live.optimizer_rate} | loop.used,
-        "next": {"learn_rate": loop.live.optimizer_rate} | loop.live.columns(),
+        "used": loop.used,
+        "next": loop.live.columns(),
         "epochs": list(loop.length.counted.items()),
         "counts": run_arrays.dump_counts(nlp, optimizer),
         "radam": getattr(optimizer, "_radam_buffer", None),
         "performance": nlp.meta.get("performance", {}),
-        "cooldown": loop.evaluates_last,
+        "cooldown": loop.is_cooldown,
+        "unseen": run_arrays.dump_unseen(nlp),
+        "ended": loop.reached_limit,
+        **entries,
     }
     arrays = run_arrays.dump_weights(nlp, optimizer)
     if loop.training["annotating_components"] and loop.batches.examples:
@@ -95,51 +119,19 @@ def write(path: Path, loop: Loop, config: str, identity: Mapping[str, Any]) -> N
     np.savez(path, json=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def identify(loop: Loop) -> dict[str, Any]:
-    """What must stay the same for a run to be continued. The corpus must have been opened."""
-    from spacy.util import fix_random_seed, resolve_dot_names
-
-    config, optimizer = loop.config, loop.optimizer
-    with randomness.preserved():
-        fix_random_seed(0)
-        names = [loop.training["train_corpus"], loop.training["dev_corpus"]]
-        train, dev = resolve_dot_names(config, names)  # readers of their own, in case of state
-        sample = itertools.islice(train(loop.nlp), _STREAM_SAMPLE) if loop.batches.streamed else ()
-        data = _digest(loop.batches.examples or sample), _digest(dev(loop.nlp))
-    pipeline = [loop.nlp.lang, loop.nlp.pipe_names, config["components"]]
-    return {
-        "pipeline": hashlib.sha256(json.dumps(pipeline, sort_keys=True).encode()).hexdigest(),
-        "optimizer": [entry(config, "training.optimizer.@optimizers"), optimizer.averages is None],
-        "training data": [loop.batches.streamed, data[0]],
-        "dev data": data[1],
-    }
-
-
-def _digest(examples: Iterable[Any]) -> str:
-    digest = hashlib.sha256()
-    for example in examples:
-        gold = example.reference
-        digest.update(gold.to_array(_LABELS).tobytes())
-        spans = {
-            key: [(s.start, s.end, s.label) for s in group] for key, group in gold.spans.items()
-        }
-        digest.update(repr((gold.cats, spans)).encode())
-    return digest.hexdigest()
-
-
-def restore(loop: Loop, saved: Saved) -> dict[str, Any]:
-    """Put a fresh loop where the saved one stood, and return its identity."""
+def restore(loop: Loop, saved: Saved, advice: str) -> dict[str, Any]:
+    """Put a fresh loop, with its corpus open, where the saved one stood, and identify it."""
     try:
-        loop.batches.open(Place(**saved.place))
         identity = identify(loop)
         for part, value in identity.items():
-            if saved.identity[part] != value:
+            if saved.identity.get(part, value) != value:
                 raise ScheduleError(
                     f"was saved with another {part.replace(' data', ' corpus')}, so it cannot be "
-                    "continued. Change that back, name another folder, or pass --force alone."
+                    f"continued. {advice}"
                 )
-        _load_components(loop.nlp, saved.path.with_name(LAST))
+        _load_components(loop, saved.path.with_name(LAST))
         run_arrays.load_weights(loop.nlp, loop.optimizer, saved.arrays, saved.counts)
+        run_arrays.load_unseen(loop.nlp, saved.unseen)
         if "annotations" in saved.arrays:
             run_arrays.load_annotations(loop.batches.examples, saved.arrays)
         if saved.radam:
@@ -158,16 +150,20 @@ def restore(loop: Loop, saved: Saved) -> dict[str, Any]:
     return identity
 
 
-def _load_components(nlp: Any, model: Path) -> None:
+def _load_components(loop: Loop, model: Path) -> None:
     """What a run adds beside the weights: strings, labels, and whatever else a component saves."""
     if not model.is_dir():
         return
     for text in read_json(model / "vocab" / "strings.json"):
-        nlp.vocab.strings.add(text)
-    for name, pipe in nlp.pipeline:
+        loop.nlp.vocab.strings.add(text)
+    # `before_to_disk` may have saved other layers than those that are trained.
+    exclude = ["vocab", "model"] if loop.training["before_to_disk"] else ["vocab"]
+    for name, pipe in loop.nlp.pipeline:
         pure = not any(node.shims for node in nodes(pipe))  # torch would unpickle its file
         if getattr(pipe, "is_trainable", False) and pure and (model / name).exists():
-            pipe.from_disk(model / name, exclude=["vocab"])
+            pipe.from_disk(model / name, exclude=exclude)
+            if hasattr(pipe, "moves"):  # a parser or an NER, which may have met new labels
+                pipe._resize()
 
 
 def place_schedules(loop: Loop, saved: Mapping[str, Any]) -> None:
@@ -176,9 +172,9 @@ def place_schedules(loop: Loop, saved: Mapping[str, Any]) -> None:
     loaded = {}
     for section, fresh in live.state_dict()["schedules"].items():
         old = saved.get(section, {"step": step, "plateaus": []})
-        modes = [[plateau["mode"] for plateau in state["plateaus"]] for state in (old, fresh)]
-        loaded[section] = fresh | (old if modes[0] == modes[1] else {"step": old["step"]})
-        if modes[0] and modes[0] != modes[1] and not loop.evaluates_last:
+        loaded[section] = fresh | states.carried_over(old, fresh)
+        is_lost = old["plateaus"] and loaded[section]["plateaus"] is not old["plateaus"]
+        if is_lost and not loop.is_cooldown:
             warnings.warn(
                 f"[{section}] has other plateaus than were saved, so their reductions are lost.",
                 stacklevel=2,
@@ -188,7 +184,7 @@ def place_schedules(loop: Loop, saved: Mapping[str, Any]) -> None:
 
 def warn_of_jumps(loop: Loop, saved: Saved) -> None:
     """Compare the next rates with those that the run would have used."""
-    now = {"learn_rate": loop.live.optimizer_rate} | loop.live.columns()
+    now = loop.live.columns()
     for column in (column for column in {**saved.next, **now} if column.endswith("learn_rate")):
         old, new = (values.get(column, values["learn_rate"]) for values in (saved.next, now))
         if abs(new - old) > _JUMP * max(abs(old), abs(new)):

@@ -1,0 +1,1 @@
+"""What decides when a run is steered: its budget, and the requests in its folder."""

@@ -1,0 +1,121 @@
+"""`--from`, and exact resuming, for each of spaCy's trainable components."""
+
+import shutil
+import warnings
+
+import pytest
+from components import COMPONENTS, WITHOUT_LABELS, write_for
+from pipelines import ENCODER, command, files, history, recording, weights, write_varied
+
+import schedgen as sg
+from schedgen.integrations.spacy import train
+
+spacy = pytest.importorskip("spacy")
+pytestmark = pytest.mark.slow
+
+OLD, NEW = ["A", "B"], ["A", "B", "NEW"]
+
+
+def resumes_exactly(config, folder, **options):
+    train(config, folder / "whole", **options)
+    for updates in (1, 2):
+        with recording(stop_after=updates):
+            train(config, folder / "broken", resume=True, **options)
+    train(folder / "broken", resume=True)
+    same = weights(folder / "whole") == weights(folder / "broken") != {}
+    return same and history(folder / "whole") == history(folder / "broken")
+
+
+@pytest.mark.parametrize("kind", COMPONENTS)
+def test_resuming_is_exact_new_sourced_and_from_with_and_without_a_new_label(tmp_path, kind):
+    assert resumes_exactly(write_for(tmp_path / "old", kind, OLD), tmp_path / "old")
+    old = tmp_path / "old" / "whole"
+    before = files(old)
+    for labels in (OLD, NEW):
+        folder = tmp_path / "".join(labels)
+        assert resumes_exactly(write_for(folder, kind, labels), folder / "from", from_=old)
+        source = {"components": {kind: {"source": str(old / "model-last")}}}
+        if labels == OLD or not kind.startswith(
+            ("tagger", "morph", "spancat")
+        ):  # spaCy fails there
+            assert resumes_exactly(write_for(folder, kind, labels, source), folder / "sourced")
+    assert files(old) == before
+
+
+@pytest.mark.parametrize("kind", [kind for kind in COMPONENTS if kind not in WITHOUT_LABELS])
+def test_it_keeps_what_the_old_model_knew_and_learns_a_new_label(tmp_path, kind):
+    longer = {
+        "training.max_steps": 100,
+        "training.eval_frequency": 100,
+        "training.optimizer.learn_rate": 0.05,
+    }
+    first = train(write_for(tmp_path / "old", kind, OLD, longer), tmp_path / "a")
+    write_for(tmp_path / "new", kind, NEW)
+    paths = {f"paths.{part}": tmp_path / "new" / f"{part}.spacy" for part in ("train", "dev")}
+    with recording() as used:
+        second = train(None, tmp_path / "b", from_=tmp_path / "a", overrides=paths)
+    assert used.of(kind)[:3] == pytest.approx([0, 0.0005, 0.001])
+    assert min(first.scores[-1][1], second.scores[-1][1]) > 0.95
+    assert second.scores[0][1] > 0.5 * second.to_beat
+    old, new = (spacy.load(tmp_path / run / "model-best").get_pipe(kind).labels for run in "ab")
+    assert len(new) > len(old) and set(old) < set(new)
+
+
+def test_a_shared_encoder_a_rule_and_a_new_component(tmp_path):
+    nlp = spacy.load(train(write_varied(tmp_path), tmp_path / "run").output / "model-last")
+    nlp.add_pipe("attribute_ruler").add([[{"ORTH": "dog"}]], {"LEMMA": "hound"})
+    nlp.to_disk(tmp_path / "old")
+    pipeline = {
+        "nlp.pipeline": [*nlp.pipe_names, "ner"],
+        "components.attribute_ruler.factory": "attribute_ruler",
+    }
+    config = write_varied(tmp_path, pipeline | {"training.max_steps": 5}, ner=True)
+    said = command("train", config, "--from", tmp_path / "old", "-o", tmp_path / "new").stdout
+    assert said.startswith("To beat: the old model scores 0.") and "the old model's" in said
+    doc = spacy.load(tmp_path / "new" / "model-last")("the dog sees")
+    assert (doc[0].tag_, doc[1].lemma_) == ("DT", "hound")
+
+
+def test_it_resumes_after_the_old_run_is_gone(tmp_path):
+    old = train(write_for(tmp_path / "old", "ner", OLD), tmp_path / "a").output
+    config = write_for(tmp_path / "new", "ner", NEW)
+    train(config, tmp_path / "whole", from_=old)
+    with recording(stop_after=2):
+        train(config, tmp_path / "broken", from_=old)
+    shutil.rmtree(old)
+    train(tmp_path / "broken", resume=True)
+    assert weights(tmp_path / "whole") == weights(tmp_path / "broken")
+
+
+@pytest.mark.parametrize("kind", ["ner", "tagger", "parser", "spancat", "textcat_multilabel"])
+def test_it_warns_of_a_label_that_will_be_forgotten(tmp_path, kind):
+    old = train(write_for(tmp_path / "old", kind, NEW), tmp_path / "a").output
+    with pytest.warns(UserWarning, match=rf"no \['NEW'\], so '{kind}' will forget"):
+        train(write_for(tmp_path / "new", kind, OLD), tmp_path / "b", from_=old)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "the new data")
+        train(None, tmp_path / "c", from_=old)
+
+
+def test_what_does_not_fit_is_named_before_training(tmp_path):
+    linear = COMPONENTS["textcat"]["model"]
+    model = {
+        "@architectures": "spacy.TextCatEnsemble.v2",
+        "tok2vec": ENCODER,
+        "linear_model": linear,
+    }
+    ensemble = {"components.textcat.model": model}
+    old = train(write_for(tmp_path / "old", "textcat", OLD, ensemble), tmp_path / "a").output
+    config = write_for(tmp_path / "new", "textcat", NEW, ensemble)
+    for options, cause in [
+        ({}, r"\[components.textcat\] cannot take \['NEW'\]: its architecture"),
+        (
+            {"overrides": {"components.textcat.model.tok2vec.depth": 2}},
+            "model.tok2vec.depth is 2 here, but 1",
+        ),
+        ({"from_": tmp_path}, "is not a run"),
+        ({"output": old, "force": True}, "Name a new folder"),
+    ]:
+        with recording() as used, pytest.raises(sg.ScheduleError, match=cause):
+            train(config, **{"output": tmp_path / "b", "from_": old} | options)
+        assert not used
