@@ -44,6 +44,10 @@ GROUPS = {
         "chain": ("chain(0.001, cosine(0.0006, 0, 600), milestones=[400])", 1100),
         "cycle": ("cycle(warmup_linear(0.001, 30, 200), growth=1.5, decay=0.7)", 1100),
         "plateau": ("plateau(0.001, mode='max', patience=2, factor=0.5)", 1100),
+        "greedy": ("greedy(0.001, mode='max', patience=2, factor=0.8)", 1100),
+        "cooldown_on_plateau": ("cooldown_on_plateau(0.001, mode='max', patience=5)", 1100),
+        "noise": ("noise(cosine(0.001, 0, 1000), 0.1, after_steps=200, steps=500)", 1100),
+        "power": ("power(linear(1e-06, 4e-06, 1000), 0.5)", 1100),
         "add": ("add(linear(0.001, 0, 1000), cyclic(0, 0.0002, 50))", 1100),
         "multiply": ("multiply(cosine(0.001, 0, 1000), cyclic(1, 0.5, 50))", 1100),
         "clip": ("clip(cosine(0.001, 0, 1000), low=0.0002, high=0.0008)", 1100),
@@ -107,7 +111,7 @@ def page():
             )
             lines += ["", f"### {name}", "", f"`{name}{inspect.Signature(bare)}`", ""]
             lines += [inspect.getdoc(function).partition("\n\nArgs:")[0], ""]
-            if name == "plateau":
+            if "mode" in inspect.signature(function).parameters:
                 lines += ["Here a score comes every 100 steps, and stops rising at step 300.", ""]
             lines += [f"![{name}](images/{name}.png)", "", "```python", expression, "```", ""]
             lines += ["```ini", format_block(section, sg.parse(expression).to_config()), "```"]

@@ -149,3 +149,10 @@ def test_request_format_1_opens(tmp_path):
         {"kind": "finish", "steps": "10%"},
         {"kind": "finish", "within": 300},
     ]
+
+
+@pytest.mark.parametrize("budget", [None, 600])
+def test_an_end_that_came_with_the_schedule_is_kept(now, budget):
+    rate = sg.constant(1.0)
+    rate.finish(50)
+    assert len(run(controlled(repr(rate), budget), now, COSTS["slow"])) == 50

@@ -161,14 +161,17 @@ class Controller:
         return values
 
     def _steps_that_fit(self, reading: Reading) -> int:
-        """Before the deadline and the run's own limit, and no later than the user's own finish."""
-        asked = [
-            c for c in self.running.changes if c["kind"] == "finish" and c.get("by") != "clock"
-        ]
-        last = min([self.total, *(change["step"] + change["steps"] for change in asked)])
+        """Before the deadline and the run's own limit, and no later than an end that is not the
+        clock's to move."""
+        running, ends = self.running, [self.total]
+        finishes = (c for c in running.changes if c["kind"] == "finish" and c.get("by") != "clock")
+        ends += [change["step"] + change["steps"] for change in finishes]
+        for rate in (running.schedules[name] for name in running.rates):
+            fixed = curve_of(rate) if self.deadline == math.inf else call_of(rate).curve
+            ends += [] if fixed.stop is None else [math.ceil(fixed.stop)]
         seconds = self.deadline - reading.used - reading.reserve
         timed = seconds * reading.speed if reading.speed else math.inf if seconds > 0 else 0
-        return max(int(min(max(timed, 0), last - self.step)), 1)
+        return max(int(min(max(timed, 0), min(ends) - self.step)), 1)
 
     def _keep_time(self, reading: Reading) -> Values:
         running, left = self.running, self.running.steps_left

@@ -65,8 +65,6 @@ def train(
     path = one_config(config)[0] if config and (paths or from_ is None) else None
     keeps = output is not None or os.path.isdir(path or "")
     if verbose:
-        import spacy as _  # noqa: F401 (it sets its logger up)
-
         logging.getLogger("spacy").setLevel(logging.DEBUG)
     if not keeps:
         say("There is no --output, so nothing will be kept.")

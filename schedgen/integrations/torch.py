@@ -33,10 +33,10 @@ from ._torch import (
     resuming,
     saved,
 )
-from ._torch.layout import Layout, same
+from ._torch._groups.layout import Layout, same
+from ._torch._groups.writer import Writer
 from ._torch.pickling import allow_loading
 from ._torch.watch import Watch
-from ._torch.writer import Writer
 
 __all__ = ["Scheduler"]
 

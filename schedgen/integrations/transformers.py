@@ -18,8 +18,8 @@ from ..configs import read_schedule
 from ..errors import ScheduleError, describe_error
 from ..schedule import Schedule
 from ._torch import callers, controlling, trainer_arguments
-from ._torch.optimizers import innermost
-from ._torch.original import is_per_group
+from ._torch._groups.optimizers import innermost
+from ._torch._groups.original import is_per_group
 from ._torch.reporting import Reporter, Stopper
 from .torch import PerGroup, Scheduler
 

@@ -83,6 +83,20 @@ EXACT = [
 PLATEAU = "plateau(1e-3, mode='max', patience=2)"
 IN_WORDS = [
     (
+        "untrained",
+        "constant(1e-3)",
+        {"training.patience": -1},
+        "set it to 0",
+        {"training.patience": 0},
+    ),
+    (
+        "no-effect",
+        "constant(1e-3)",
+        {"training.optimizer.L2": "slanted_triangular.v1(1e-3, 10**6, decay=0.5)"},
+        "Set decay = 1.0",
+        {"training.optimizer.L2.decay": 1.0},
+    ),
+    (
         "unbounded",
         "exponential(1e-3, 1.001)",
         {},

@@ -26,7 +26,7 @@ from schedgen.integrations.spacy._config import schema as config_schema
 
 spacy = pytest.importorskip("spacy")
 
-SAMPLE = int(os.environ.get("SCHEDGEN_MUTATIONS", 30))
+SAMPLE = int(os.environ.get("SCHEDGEN_MUTATIONS", 0))  # beside one of each kind
 BLOCKS = ("optimizer", "batcher", "before_update", "dropout")
 VALUES = [
     *("0", "-1", "2", "0.0", "0.5", "1e1", ".5", "1_0", "0,5", "5 # note", '"5"', "five", "true"),
@@ -86,7 +86,7 @@ def blocks_of(path):
 
 
 def mutations(text):
-    """Each config that differs in one line, with the line as it has become."""
+    """Each config that differs in one line, by the line as it has become, and its kind."""
     lines = text.splitlines()
     for i, line in enumerate(lines):
         key, _, value = line.partition(" = ")
@@ -98,8 +98,9 @@ def mutations(text):
             changed += [f'{key} = "{name}"' for name in NAMES]
         else:
             changed = ["", f"{key}s = {value}", *(f"{key} = {v}" for v in VALUES)] if key else []
-        for new in changed:
-            yield f"{line} -> {new}", "\n".join([*lines[:i], new, *lines[i + 1 :], ""])
+        for number, new in enumerate(changed):
+            text = "\n".join([*lines[:i], new, *lines[i + 1 :], ""])
+            yield f"{line} -> {new}", (text, (line[0] if line[0] in "[@" else "", number))
 
 
 @pytest.fixture(scope="module")
@@ -154,10 +155,12 @@ def agree(pipeline, bases, sample):
         path.write_text(f"{head}\n{base}")
         assert disagreement(path) == (None, None)
         cases |= dict(mutations(base))
-    chosen = random.Random(0).sample(sorted(cases), min(sample, len(cases)))
+    shuffled = random.Random(0).sample(sorted(cases), len(cases))
+    one_of_each = {cases[name][1]: name for name in shuffled}
+    chosen = list(dict.fromkeys([*one_of_each.values(), *shuffled[:sample]]))
     wrong, failed = {}, 0
     for name in chosen:
-        path.write_text(f"{head}\n{cases[name]}")
+        path.write_text(f"{head}\n{cases[name][0]}")
         verdict, failure = disagreement(path)
         failed += bool(failure)
         if verdict and name != KNOWN:
@@ -168,6 +171,7 @@ def agree(pipeline, bases, sample):
 
 
 @pytest.mark.slow
+@pytest.mark.any_stack
 def test_our_blocks(pipeline):
     agree(pipeline, [blocks_of(ROOT / "configs" / "spacy_tagger.cfg"), WRITTEN], SAMPLE)
 
@@ -199,6 +203,7 @@ def test_the_blocks_of_real_configs(pipeline):
     ],
     ids=lambda blocks: re.sub(r"\[.*\]\n", "", blocks),
 )
+@pytest.mark.any_stack
 def test_common_slips(pipeline, blocks):
     path, head = pipeline
     path.write_text(f"{head}\n{blocks}\n")

@@ -62,7 +62,19 @@ def own(component, **settings):
     return {f"{CALLBACK}.@callbacks": "schedgen.components.v1", **values}
 
 
+STALL = "cooldown_on_plateau(1e-3, mode='max', patience=3)"
+SLANTED = {"@schedules": "slanted_triangular.v1", "max_rate": 1e-3, "num_steps": 1001}
 CASES = [
+    (config(1e-3, max_steps=150, eval_frequency=200), "untrained", "Set eval_frequency = 150"),
+    (config(1e-3, patience=-1), "untrained", "set it to 0"),
+    (config(SLANTED | {"decay": 0.5}), "no-effect", "never reads decay = 0.5"),
+    (
+        config(5e-5, TRANSFORMER | {"training.optimizer.use_averages": True}),
+        "no-effect",
+        "leaves 'transformer' out",
+    ),
+    (config(STALL, FED, patience=400), "plateau-late", "before it begins. Set patience = 0"),
+    (config(STALL, FED, max_steps=0, patience=1600), "early-stopping", "in the middle of it"),
     (config({"@schedules": "schedgen.cosin.v1"}), "build", "Did you mean 'schedgen.cosine.v1'"),
     (config({"@schedules": "schedgen.constant.v1", "value": "0,1"}), "build", "has a comma"),
     (config({"@schedules": "decaying.v1", "base_rate": 1.0}), "build", "decay"),
@@ -414,3 +426,43 @@ def test_a_long_run_is_read_in_full_in_little_memory():
     tracemalloc.stop()
     assert peak < 6e7 and "at step 12,345,678" in found[0].message
     assert "coverage" not in [finding.rule for finding in found]
+
+
+def test_a_cooldown_on_a_plateau_needs_no_length_and_our_trainer_lets_it_end():
+    assert not check(config(STALL, FED, max_steps=0))
+    assert not check(config(STALL, max_steps=0, patience=600), trainer="schedgen")
+
+
+def test_noise_greedy_and_a_power_are_judged_like_the_rest():
+    rate = "noise(greedy(linear(1e-6, 0, {}) ** 0.5, mode='max', patience=1), 0.1)"
+    assert not check(config(rate.format(1000), FED))
+    assert [finding.rule for finding in check(config(rate.format(300), FED))] == ["zero-rate"]
+
+
+def test_distillation_is_judged_by_its_own_limits():
+    for steps, found in [(2000, []), (500, ["zero-rate"])]:
+        rate = {"distillation.optimizer.learn_rate": f"linear(1e-3, 0, {steps})"}
+        changes = {"distillation.max_steps": 2000, "nlp.pipeline": [], **rate}
+        assert [finding.rule for finding in check(config(1e-3, changes, max_steps=20000))] == found
+
+
+LISTENER = {"@architectures": "spacy-transformers.TransformerListener.v1", "grad_factor": 0}
+CURATED = {"initialize.components.transformer.encoder_loader": {"@model_loaders": "x"}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_at_risk"),
+    [
+        ({"components.tagger.model.tok2vec": LISTENER}, False),
+        ({"components.tagger.model.tok2vec": LISTENER | {"grad_factor": 1}}, True),
+        (
+            CURATED
+            | {"components.transformer": {"factory": "curated_transformer", "frozen": True}},
+            False,
+        ),
+        (CURATED | {"components.transformer": {"factory": "curated_transformer"}}, True),
+    ],
+)
+def test_an_encoder_that_is_not_trained_is_at_no_risk(changes, is_at_risk):
+    found = check(config(1e-3, TRANSFORMER | changes))
+    assert [finding.rule for finding in found] == ["transformer-rate"] * is_at_risk

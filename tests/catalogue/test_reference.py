@@ -97,3 +97,17 @@ def test_each_row_of_the_page_gives_the_peers_numbers(key):
             assert_matches(eval(expression, names), case | part)
             checked += 1
     assert checked
+
+
+MORE = recorded(FIXTURES / "more_peers.jsonl")
+
+
+@pytest.mark.parametrize("case", MORE, ids=lambda case: case["name"])
+def test_each_row_with_a_full_name_gives_the_recorded_numbers(case):
+    page = (ROOT / "docs" / "coming-from.md").read_text()
+    rows = dict(re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", page, re.MULTILINE))
+    assert set(rows) == {each["name"] for each in MORE}
+    schedule = eval(rows[case["name"]], {"np": np, **vars(schedgen), **case["params"]})
+    first = int(f"`{rows[case['name']]}` | `step > 0`" in page)
+    wanted = case["values"]
+    np.testing.assert_allclose(schedule.values(len(wanted))[first:], wanted[first:], 1e-9, 1e-15)

@@ -61,6 +61,7 @@ def assert_falls_from_8_to_4(schedule):
         sg.linear(10, 0, 10).seek(2),
         sg.as_schedule(iter(range(8, 0, -1))),
         {"@schedules": "schedgen.linear.v1", "start": 8, "end": 4, "steps": "100%"},
+        sg.linear(8, 4, "100%"),
     ],
 )
 def test_any_source_survives_kerass_serialization(source):

@@ -51,6 +51,7 @@ def test_a_jitted_run_that_is_resumed_ends_with_the_weights_of_optaxs_schedule(m
         sg.linear(10, 0, 10).seek(2),
         sg.from_function(lambda t: 8 - t),
         "linear(8, 4, '100%')",
+        sg.linear(8, 4, "100%"),
         {"@schedules": "schedgen.linear.v1", "start": 8, "end": 4, "steps": "100%"},
     ],
 )
@@ -82,3 +83,11 @@ def test_ints_stay_ints():
 def test_bad_input_is_named(source, steps, cause):
     with pytest.raises(sg.ScheduleError, match=f"to_optax: .*{cause}"):
         to_optax(source, steps)
+
+
+def test_a_steered_schedule_is_taken_as_it_stands():
+    rate = sg.constant(8.0).seek(5)
+    rate.finish(4)
+    table = to_optax(rate, 4)
+    rate.scale(2)
+    assert [float(table(count)) for count in range(5)] == [8, 6, 4, 2, 0]

@@ -13,14 +13,15 @@ import schedgen
 from schedgen.analysis.findings import RULES
 
 RELEASED = {
-    "arithmetic": "add clip multiply rounded",
+    "arithmetic": "add clip multiply power rounded",
     "binding": "bind",
     "combinators": "chain cooldown resumed skip stretch warmup",
     "configs": "from_config",
     "cycles": "cycle",
     "errors": "ScheduleError",
     "expressions": "parse",
-    "plateaus": "plateau",
+    "plateaus": "cooldown_on_plateau greedy plateau",
+    "randomness": "noise",
     "recipes": "cosine_restarts cyclic inverse_sqrt one_cycle warmup_cosine warmup_linear wsd",
     "registration": "get names register",
     "schedule": "Schedule as_schedule",
@@ -32,6 +33,7 @@ RELEASED = {
     "tuning.range_test": "find_lr",
     "tuning.search": "tune",
     "integrations.spacy.callbacks": "dropout",
+    "integrations.spacy.comparing": "compare",
     "integrations.spacy.loggers": "logger",
     "integrations.spacy.resuming": "resume",
 }
@@ -40,12 +42,13 @@ MODULES = {
     "cli": "app main",
     "tuning.range_test": "RangeTest",
     "tuning.search": "Search Trial",
+    "integrations.spacy.comparing": "Difference",
     "integrations.spacy.resuming": "Resumption",
-    "integrations.thinc": "load_state_dict observe state_dict",
+    "integrations.thinc": "finish finished load_state_dict observe scale state_dict",
     "integrations.torch": "Scheduler",
     "integrations.accelerate": "per_update",
-    "integrations.lightning": "PlateauCallback per_update",
-    "integrations.transformers": "PlateauCallback",
+    "integrations.lightning": "PlateauCallback StopCallback per_update",
+    "integrations.transformers": "PlateauCallback StopCallback",
 }
 
 

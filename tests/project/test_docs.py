@@ -102,3 +102,26 @@ def test_the_gallery_is_current_and_has_every_schedule(monkeypatch):
     }
     # On confection 0.1 more floats are written as strings.
     assert re.sub(r'"\+(.*?)"', r"\1", gallery.page()) == (ROOT / "docs" / "gallery.md").read_text()
+
+
+@pytest.mark.slow
+def test_the_guides_commands_train_steer_build_on_and_compare(tmp_path, monkeypatch):
+    from components import write_annotated, write_for
+    from pipelines import command
+
+    monkeypatch.chdir(tmp_path)
+    stock = {"training.max_steps": 20000, "training.eval_frequency": 200}
+    write_for(tmp_path, "tagger", ["A", "B"], stock | {"training.patience": 1600})
+    (tmp_path / "later").mkdir()
+    for name in ("more.spacy", "test.spacy"):
+        write_annotated(tmp_path / "later" / name, ["A", "B", "NEW"], spans=False, sentences=60)
+        shutil.copy(tmp_path / "later" / name, name)
+    said = {}
+    for page in ("training.md", "steering.md"):
+        for line in "".join(blocks(ROOT / "docs" / page, "sh")).splitlines():
+            words = shlex.split(line)[1:]
+            said[words[0]] = done = command(
+                *words, *["--training.patience", 200] * ("--budget" in words)
+            )
+            assert done.exit_code == 0, done.output
+    assert "better" in said["compare"].stdout and "waits" in said["finish"].stdout

@@ -152,3 +152,29 @@ def test_code_runs_once_and_each_model_is_freed_before_the_next(tmp_path):
     )
     for name in ("tagger", "tok2vec"):
         assert len(find_lr(config, component=name, code=tmp_path / "f.py", steps=20).rates) > 5
+
+
+@pytest.mark.slow
+def test_a_random_torch_encoder_is_not_pretrained(tmp_path):
+    pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
+    from schedgen.tuning._spacy.jobs import Job
+
+    embed = {
+        "@architectures": "spacy.MultiHashEmbed.v2",
+        "width": 16,
+        "attrs": ["NORM"],
+        "rows": [50],
+    }
+    model = {
+        "@architectures": "spacy.Tok2Vec.v2",
+        "embed": embed | {"include_static_vectors": False},
+        "encode": {
+            "@architectures": "spacy.TorchBiLSTMEncoder.v1",
+            "width": 16,
+            "depth": 1,
+            "dropout": 0.0,
+        },
+    }
+    config = write_config(tmp_path, {"components.tok2vec.model": model})
+    outline = Job.read(config, None, None, -1).start().outline()
+    assert (outline.trained, outline.pretrained) == (["tok2vec", "tagger"], [])

@@ -6,13 +6,13 @@ import shutil
 import warnings
 
 import pytest
-from pipelines import train_here, write_config
+from pipelines import command, train_here, write_config
 from support import FIXTURES, python
 
 import schedgen as sg
 from schedgen._config.reading import load
 from schedgen.tuning import tune
-from schedgen.tuning._search import processes
+from schedgen.tuning._search import processes, studies
 from schedgen.tuning._spacy.jobs import Job
 
 optuna = pytest.importorskip("optuna")
@@ -32,6 +32,7 @@ def fragile(learn_rate):
 """
 
 
+@pytest.mark.any_stack
 def test_tune_end_to_end(tmp_path):
     changes = {
         "training.max_steps": 10,
@@ -136,6 +137,7 @@ def test_a_study_of_format_1_opens_and_the_result_keeps_bytes_link_and_mode(tmp_
         tune(config, output, budget=60)
 
 
+@pytest.mark.any_stack
 def test_a_study_of_format_2_opens(tmp_path):
     config, output = write_config(tmp_path), tmp_path / "tuned.cfg"
     stored_study("v2", config, output)
@@ -207,3 +209,43 @@ def test_a_budget_on_a_run_that_patience_ends(tmp_path):
         "optimizer",
     }
     assert train_here(output)[1].table()[-1]["#"] == tuned["max_steps"] == 40  # over six epochs
+
+
+SLOW = """
+import pathlib, time, spacy
+
+@spacy.registry.callbacks("slow.v1")
+def slow():
+    is_slow = pathlib.Path(__file__).with_name("slow").exists()
+    return lambda nlp, info: time.sleep(0.3 * is_slow)
+"""
+
+
+def test_a_budget_that_is_too_small_says_so_and_a_larger_one_runs_the_baseline_again(tmp_path):
+    config = write_config(tmp_path, {"training.before_update": {"@callbacks": "slow.v1"}})
+    (code := tmp_path / "code.py").write_text(SLOW)
+    (tmp_path / "slow").touch()
+    options = ["-o", tmp_path / "tuned.cfg", "--code", code, "--search", "dropout", "--trials", 1]
+    said = command("tune", config, *options, "--budget", "15s").stdout
+    assert (
+        "The budget is too small" in said
+        and "about --budget" in said
+        and "No trial beat" not in said
+    )
+    (tmp_path / "slow").unlink()
+    again = tune(config, tmp_path / "tuned.cfg", budget="5m", search="dropout", trials=1, code=code)
+    assert (again.baseline.steps, again.baseline.stopped, again.time_needed) == (30, False, None)
+
+
+def test_a_study_of_format_3_opens_and_a_trial_without_a_heartbeat_is_run_again(
+    tmp_path, monkeypatch
+):
+    """The fixture has a baseline, and one far better trial."""
+    config, output = write_config(tmp_path), tmp_path / "tuned.cfg"
+    stored_study("v3", config, output)
+    assert tune(config, output, trials=1).best.number == 1
+    study = optuna.load_study(study_name="schedgen", storage=f"sqlite:///{output}.db")
+    study.ask().set_user_attr("candidate", {"shape": "wsd", "peak": 1e-9, "warmup": 0.1})
+    monkeypatch.setattr(studies, "GRACE", 1)
+    found = tune(config, output, trials=2)
+    assert [trial.score is not None for trial in found.trials] == [True] * 3

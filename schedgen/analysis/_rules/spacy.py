@@ -53,9 +53,12 @@ def judge_config(config: Mapping[str, Any], run: Run) -> Iterator[tuple[str, Pro
     for name, section, settings in component_blocks(config):
         if message := component_problem(config, name, settings):
             yield section, Problem("component", message)
+    # A part of a config, or a length that only `--steps` gives, tells nothing of evaluations.
+    is_whole = "nlp" in config or entry(config, "training.eval_frequency") is not None
+    is_known = is_whole and entry(config, "training.max_steps") == run.length.max_steps
     untrained = [
         mistakes.negative_patience(run.patience),
-        mistakes.never_evaluated(run.updates, run.eval_frequency),
+        mistakes.never_evaluated(run.updates if is_known else None, run.eval_frequency),
         mistakes.EMPTY_DEV_SET
         if _is_empty_corpus(entry(config, "corpora.dev.path") or entry(config, "paths.dev"))
         else None,

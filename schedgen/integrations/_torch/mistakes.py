@@ -12,7 +12,7 @@ from ..._core.calls import curve_of
 from ..._core.curves import evaluate
 from ...combinators import skip
 from ...schedule import Schedule
-from .layout import Layout, base_rate
+from ._groups.layout import Layout, base_rate
 
 _SMALL = 0.01  # a multiplier that never passes this, on a base under ten times it, is a rate
 

@@ -13,8 +13,8 @@ from ..._core.calls import rebuild
 from ...errors import brief
 from ...registration import THINC_NAMES, get
 from ...schedule import restore
-from .layout import Layout
-from .optimizers import as_one
+from ._groups.layout import Layout
+from ._groups.optimizers import as_one
 
 VERSION = 3
 """Version 1 had no number. Version 2 has one optimizer, and no budget or control folder."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..._core.state import carried_over
-from .layout import Layout, base_rate, same
+from ._groups.layout import Layout, base_rate, same
 from .saved import Saved
 
 _JUMP = 0.01  # a smaller relative change is not worth a warning

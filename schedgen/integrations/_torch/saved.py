@@ -12,8 +12,8 @@ from ..._core import arguments as check
 from ..._core import running
 from ..._core import state as states
 from ...errors import ScheduleError
-from . import fields
-from .layout import Layout, base_rate, same
+from ._groups import fields
+from ._groups.layout import Layout, base_rate, same
 
 VERSION = 3
 """Version 2 has no changes, clock or requests. It is still written where it can hold the state."""

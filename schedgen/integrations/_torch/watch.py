@@ -14,7 +14,7 @@ from ..._core.calls import call_of
 from ..._core.running import ScheduleSet
 from ...errors import ScheduleError
 from . import callers, mistakes
-from .layout import warn
+from ._groups.layout import warn
 from .reporting import Reporter, Stopper
 
 PATIENCE = 1000

@@ -43,6 +43,7 @@ def test_resuming_is_exact_new_sourced_and_from_with_and_without_a_new_label(tmp
 
 
 @pytest.mark.parametrize("kind", [kind for kind in COMPONENTS if kind not in WITHOUT_LABELS])
+@pytest.mark.any_stack
 def test_it_keeps_what_the_old_model_knew_and_learns_a_new_label(tmp_path, kind):
     longer = {
         "training.max_steps": 100,

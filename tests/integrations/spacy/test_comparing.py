@@ -55,6 +55,7 @@ def test_the_scores_are_spacy_evaluates_and_each_pipeline_runs_once(runs, monkey
 
 
 @pytest.mark.slow
+@pytest.mark.any_stack
 def test_the_verdicts(runs):
     short, long, data = runs
 

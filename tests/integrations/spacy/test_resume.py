@@ -54,6 +54,7 @@ def test_a_run_killed_twice_uses_the_values_of_one_never_stopped(tmp_path):
     assert not [f for f in check(tmp_path / "c.cfg") if f.severity != "note"]
 
 
+@pytest.mark.any_stack
 def test_a_resumed_plateau_keeps_its_cuts_its_best_and_its_misses(tmp_path):
     rate = sg.warmup(sg.plateau(0.05, mode="max", patience=2, factor=0.5), 4)
     config = write_config(
@@ -135,7 +136,7 @@ def test_a_damaged_or_newer_state_gets_a_clear_error(checkpoint, tmp_path, damag
 def test_a_write_that_fails_leaves_the_old_state_whole(checkpoint):
     code = f"""if True:
         import pathlib, resource, signal
-        from schedgen.integrations.spacy import checkpoints
+        from schedgen.integrations.spacy._hooks import checkpoints
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20))  # the disk is full after 20 bytes
         checkpoints.save(pathlib.Path({str(checkpoint)!r}), 99, 0, {{}})
@@ -187,7 +188,7 @@ def test_pretrained_weights_are_not_loaded_over_the_trained_ones(checkpoint, tmp
 
 
 def test_vectors_and_an_ner_come_from_the_checkpoint(tmp_path):
-    vectors = spacy.blank("en")
+    vectors = spacy.blank("xx")
     vectors.vocab.set_vector("dog", np.ones(4, "float32"))
     vectors.to_disk(tmp_path / "vectors")
     changes = {

@@ -87,6 +87,7 @@ def test_a_run_of_format_1_is_shown_and_continued(tmp_path):
     assert [(row["step"], bool(row["losses"])) for row in history(run)] == [(0, 0), (5, 0), (10, 1)]
 
 
+@pytest.mark.any_stack
 def test_format_2_and_its_history_open(tmp_path, monkeypatch):
     """The fixture was scaled by 0.5 at step 2, told at 4 to finish over 8, and saved after 6."""
     monkeypatch.chdir(run := shutil.copytree(FIXTURES / "train-v2", tmp_path / "run"))
@@ -282,6 +283,7 @@ def test_divergence_is_one_line(tmp_path, kind, rate):
     )
 
 
+@pytest.mark.any_stack
 def test_spacys_log_file_has_every_evaluation_once(config, tmp_path):
     logger = {"@loggers": "spacy.ConsoleLogger.v3", "output_file": "log.jsonl"}
     write_varied(tmp_path, {"training.logger": logger})
@@ -315,6 +317,7 @@ def test_spacy_trains_own_flags(config, caplog):
     assert weights("piped") == weights("V")
 
 
+@pytest.mark.any_stack
 def test_paths_stay_text(config, tmp_path):
     shutil.copy("train.spacy", "a$b.spacy")
     with recording(stop_after=2):

@@ -160,6 +160,7 @@ def loss_ratio(nlp, examples, **options):
 
 
 @pytest.mark.parametrize("changes", list(recommended()))
+@pytest.mark.any_stack
 def test_spacys_other_commands_work_and_the_loaded_model_learns(tmp_path, changes, monkeypatch):
     from spacy.cli._util import app
     from typer.testing import CliRunner

@@ -102,6 +102,7 @@ def test_the_complete_config_trains(tmp_path):
     assert [(row["LEARN_RATE"], row["DROPOUT"]) for row in run.table()] == [(0, 0.2), (0, 0.1)]
 
 
+@pytest.mark.any_stack
 def test_the_printed_values_are_those_used_and_a_stall_cuts_the_next_update(tmp_path):
     changes = {
         "training.max_steps": 60,
@@ -140,11 +141,11 @@ def test_a_nested_logger_gets_everything_with_the_values_among_the_scores(tmp_pa
     assert "tag_acc" in heard[0]["other_scores"] and "LEARN_RATE" not in run.printed
 
 
-def test_a_nan_score_is_skipped_with_a_warning(tmp_path):
+def test_a_nan_score_is_a_miss_with_a_warning(tmp_path):
     changes = {"training.logger": LOGGER, RATE: halving(), **scoring("1 nan 2 2 3 nan 4")}
-    with pytest.warns(UserWarning, match="score is nan at step"):
+    with pytest.warns(UserWarning, match="no improvement"):
         _, run = train_here(write_config(tmp_path, changes))
-    assert [row["LEARN_RATE"] for row in run.table()] == [0.01] * 4 + [0.005] * 3
+    assert [row["LEARN_RATE"] for row in run.table()] == [0.01 / n for n in (1, 1, 2, 2, 4, 4, 8)]
 
 
 def test_the_metric_may_be_any_score_and_an_unknown_one_is_named(tmp_path):
@@ -195,6 +196,7 @@ def dropping(schedule):
     }
 
 
+@pytest.mark.any_stack
 def test_dropout_follows_its_schedule_and_the_pipeline_needs_no_schedgen(tmp_path):
     changes = {
         "training.logger": LOGGER,
@@ -227,7 +229,7 @@ def test_dropout_follows_its_schedule_and_the_pipeline_needs_no_schedgen(tmp_pat
     """
     done = python("-S", "-c", code, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(elsewhere)})
     assert done.stdout.split()[:3] == ["DT"] * 3
-    (meta,) = tmp_path.glob("en_pipeline-*/meta.json")
+    (meta,) = tmp_path.glob("xx_pipeline-*/meta.json")
     assert "schedgen" not in meta.read_text()
 
 

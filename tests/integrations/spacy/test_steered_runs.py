@@ -127,6 +127,7 @@ def assert_replays(folder, changes, rate, run):
 @pytest.mark.parametrize(
     "rate", [sg.constant(0.01), sg.warmup_cosine(0.01, "10%", "100%")], ids=repr
 )
+@pytest.mark.any_stack
 def test_a_budget_ends_the_run_across_a_resume_and_its_changes_replay(
     tmp_path, monkeypatch, capsys, rate
 ):
@@ -158,6 +159,7 @@ def test_a_budget_that_is_too_short_or_ample_changes_nothing(tmp_path):
     assert weights(tmp_path / "ample") == weights(run)
 
 
+@pytest.mark.any_stack
 def test_a_stall_ends_a_run_of_ours_and_one_of_spacy_train(tmp_path):
     changes = ENDLESS | {RATE: STALLING, "training.logger": LOGGER}
     with recording() as ours:

@@ -107,6 +107,7 @@ def assert_same_models(a, b, but=()):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.any_stack
 def test_unbroken_or_stopped_it_gives_spacys_models_bit_for_bit(tmp_path, name, source):
     changes = {key: source if value == "source" else value for key, value in RUNS[name].items()}
     base = {"training.max_steps": 43, "training.eval_frequency": 10}
@@ -306,6 +307,7 @@ def test_a_damaged_pickled_or_newer_state_gets_a_clear_error(run, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.any_stack
 def test_format_1_still_opens(tmp_path, capsys):
     """The fixture was saved after step 7, with two reductions made, on spaCy 3.7."""
     fixture = shutil.copytree(FIXTURES / "train-v1", tmp_path / "run")

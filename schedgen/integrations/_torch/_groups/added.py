@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from . import callers, fields
+from .. import callers
+from . import fields
 from .fields import Group
 from .layout import Layout, base_rate, same, warn
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...errors import ScheduleError, brief
+from ....errors import ScheduleError, brief
 from . import fields
 from .fields import Group
 from .layout import Layout, base_rate, same, warn

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.optim import Optimizer
 
-from ..._core import arguments as check
+from ...._core import arguments as check
 from .fields import Group
 
 

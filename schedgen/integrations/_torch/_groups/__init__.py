@@ -1,0 +1,1 @@
+"""An optimizer's parameter groups: which schedule sets which number, and writing it there."""
