@@ -51,7 +51,6 @@ WAYS = {
     "from nothing": lambda seed: train(config(), seed),
     "source =": sourced,
     "--from": lambda seed: ours(config(), seed, "--from", last_week(seed).folder),
-    "--from --auto": lambda seed: ours(config(), seed, "--from", last_week(seed).folder, "--auto"),
 }
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import time
 from typing import NamedTuple
 
 MARGIN = 0.03
-"""Of a time limit: left over for what has not been timed, such as ending the process."""
+"""Of a time limit: left over for what has not been timed, such as a last, slow save."""
 
 _LONGEST_LOOK_BACK = 600.0  # seconds
 
@@ -22,10 +22,12 @@ class Reading(NamedTuple):
 
 
 class Clock:
-    """It starts at `began` on `time.monotonic`, and is moved back when a run is resumed."""
+    """It starts at `began` on `time.monotonic`, which is moved back when a run is resumed."""
 
-    def __init__(self, began: float | None = None) -> None:
-        self.began = time.monotonic() if began is None else began
+    outside = 0.0  # seconds that the process takes to start and to end, if they count
+
+    def __init__(self) -> None:
+        self.began = time.monotonic() - self.outside
         self.longest = 0.0  # pause between two steps
         self._samples: collections.deque[tuple[float, int]] = collections.deque()
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import time
+
 import typer
 
+from .._control.clock import Clock
 from . import checking, comparing, steering, training, tuning, viewing, writing
 from .failures import errors_as_lines, prepare_output
 from .options import guarded
@@ -15,6 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+_EXIT = 0.4  # seconds that Python takes to end once spaCy is loaded. A budget includes them
 
 # Unknown options are left among the arguments, where they are read as spaCy's overrides.
 _OVERRIDES = {"ignore_unknown_options": True}
@@ -35,6 +40,7 @@ app.command("tune", context_settings=_OVERRIDES)(guarded(tuning.tune))
 
 
 def main() -> None:
+    Clock.outside = time.process_time() + _EXIT
     prepare_output()
     with errors_as_lines():
         app(prog_name="schedgen")

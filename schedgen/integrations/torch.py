@@ -22,17 +22,8 @@ from .._core.running import ScheduleSet, own_copies
 from ..configs import Source, read_schedule
 from ..errors import ScheduleError, UnsupportedError
 from ..schedule import Schedule
-from ._torch import (
-    callers,
-    controlling,
-    mistakes,
-    optimizers,
-    original,
-    pickling,
-    ranks,
-    resuming,
-    saved,
-)
+from ._torch import callers, controlling, mistakes, pickling, ranks, resuming, saved
+from ._torch._groups import optimizers, original
 from ._torch._groups.layout import Layout, same
 from ._torch._groups.writer import Writer
 from ._torch.pickling import allow_loading

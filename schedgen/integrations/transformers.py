@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from transformers import Trainer, TrainerCallback
+from transformers import Trainer, TrainerCallback, __version__
 from transformers.trainer_utils import has_length
 
 from .._config.files import PathLike
@@ -77,7 +78,8 @@ class StopCallback(Stopper, TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         for scheduler in self._ours([kwargs["lr_scheduler"]]):
             if status := scheduler._status():
-                others = callers.transformers_trainer().callback_handler.callbacks
+                trainer = callers.transformers_trainer()
+                others = trainer.callback_handler.callbacks if trainer else []
                 if scheduler._running.cooling:
                     self._hold_early_stopping(others, "early_stopping_patience_counter")
                 for bar in (getattr(each, "training_bar", None) for each in others):
@@ -158,9 +160,13 @@ def _check_trainer(trainer: Trainer) -> None:
         raise check.refuse("attach: trainer", trainer, "is not a Trainer of Transformers.")
     deepspeed = getattr(trainer.accelerator.state, "deepspeed_plugin", None)
     problem = None
-    if not hasattr(trainer, "set_initial_training_values"):
-        problem = "this needs Transformers 4.49 or later. Upgrade it."
-    elif trainer.lr_scheduler is not None and not trainer._created_lr_scheduler:
+    if int(__version__.partition(".")[0]) < 5:
+        warnings.warn(
+            f"attach: Transformers {__version__} is older than 5.0, so epochs, resuming and "
+            "budgets may go wrong. Upgrade it.",
+            stacklevel=3,
+        )
+    if trainer.lr_scheduler is not None and not trainer._created_lr_scheduler:
         problem = "the trainer was given a scheduler. Pass optimizers=(optimizer, None)."
     elif "scheduler" in getattr(deepspeed, "deepspeed_config", ()):
         problem = 'the DeepSpeed config has a "scheduler", which would be used instead. Remove it.'
