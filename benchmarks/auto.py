@@ -46,10 +46,10 @@ def report(name, seeds, ways):
     for label, way in ways.items():
         runs = [way(name, seed) for seed in seeds]
         gains = [evaluated(r.best, data)["score"] - b for r, b in zip(runs, before, strict=True)]
+        last = [evaluated(r.last, data)["score"] - b for r, b in zip(runs, before, strict=True)]
         share, steps = sum(run.seconds for run in runs) / seconds, [run.steps for run in runs]
-        print(
-            f"  {label}: {mean(gains, '+')} in {share:.2f} of the time; steps {steps}", flush=True
-        )
+        scores = f"{mean(gains, '+')}, model-last {mean(last, '+')}"
+        print(f"  {label}: {scores} in {share:.2f} of the time; steps {steps}", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,11 +13,11 @@ SEEDS = range(3)
 
 
 def tagger(rate, seed, steps=None):
-    """On the large treebank, for 30 s. Gives the last model's score, and the steps made."""
+    """On the large treebank, for 45 s. Gives the last model's score, and the steps made."""
     config = setup("tagger")
     config["training"] |= {"max_steps": steps or 0}
     config["training"]["optimizer"]["learn_rate"] = rate.to_config()
-    run = train(config, seed) if steps else ours(config, seed, "--budget", "30s")
+    run = train(config, seed) if steps else ours(config, seed, "--budget", "45s")
     return evaluated(run.last)["score"], run.steps
 
 

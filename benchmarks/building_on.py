@@ -2,7 +2,7 @@
 
     python benchmarks/building_on.py [SEED ...]
 
-All use the stock config with a patience of 600 steps.
+All use the stock config, but with `use_averages` and a patience of 400 steps.
 """
 
 import sys
@@ -14,7 +14,8 @@ NEW = "MISC"
 
 def config():
     stock = setup("ner")
-    stock["training"]["patience"] = 600
+    stock["training"]["optimizer"]["use_averages"] = True
+    stock["training"]["patience"] = 400
     return stock
 
 

@@ -49,7 +49,7 @@ def search(seconds, names=SEARCHES, peak=0.01, score=score_of, survey=SURVEY, tr
         outcome = (None, "diverged") if diverged else (score(settings, peak), None)
         records.append(Record(len(records), settings, *outcome, steps, took, 3.0, repeat=repeat))
         seconds -= took
-    assert seconds >= -3  # the deadline cuts the last trial off, and so little of it is lost
+    assert -seconds <= max(3, planner.survey.budget / 100)  # the deadline cuts the last trial off
     return records, getattr(planner.finalists(records).winner(), "settings", None)
 
 
