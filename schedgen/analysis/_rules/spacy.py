@@ -69,10 +69,10 @@ def judge_config(config: Mapping[str, Any], run: Run) -> Iterator[tuple[str, Pro
 
 def _is_empty_corpus(path: Any) -> bool:
     """A `.spacy` file is msgpack under zlib, and one without documents is tiny."""
-    import srsly
-
     if not isinstance(path, str) or not os.path.exists(path):
         return False
+    import srsly  # slow to import
+
     files = Path(path).rglob("*.spacy") if os.path.isdir(path) else [Path(path)]
     try:
         return all(
