@@ -62,6 +62,15 @@ def test_it_keeps_what_the_old_model_knew_and_learns_a_new_label(tmp_path, kind)
     assert len(new) > len(old) and set(old) < set(new)
 
 
+def test_averaging_does_not_shrink_the_old_weights_at_the_first_step(tmp_path):
+    config = write_varied(tmp_path, {"training.optimizer.use_averages": True})
+    old = train(config, tmp_path / "old").output
+    with recording(stop_after=1):  # the rate warms up from 0, so that update changes nothing
+        outcome = train(config, tmp_path / "new", from_=old / "model-last")
+    assert outcome.scores == [(0, outcome.to_beat)]
+    assert weights(tmp_path / "new" / "model-last") == weights(old / "model-last")
+
+
 def test_a_shared_encoder_a_rule_and_a_new_component(tmp_path):
     nlp = spacy.load(train(write_varied(tmp_path), tmp_path / "run").output / "model-last")
     nlp.add_pipe("attribute_ruler").add([[{"ORTH": "dog"}]], {"LEMMA": "hound"})

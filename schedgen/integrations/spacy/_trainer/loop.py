@@ -61,6 +61,7 @@ class Loop:
         self.evaluate = create_evaluation_callback(nlp, self.dev, training["score_weights"])
         self.is_cooldown = False  # of another run, whose limits then no longer count
         self.averages_torch = False  # thinc keeps a torch model's averages, but never uses them
+        self.starts_trained = False  # from another run's weights
         self.last_step = -1  # one to evaluate, although `eval_frequency` does not divide it
         self.after_evaluation: Callable[[Loop], None] | None = None
         self.progress = Tally()
@@ -107,10 +108,15 @@ class Loop:
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
-        """Put the averages in place of the weights, if the optimizer keeps any."""
+        """Put the averages in place of the weights, if the optimizer keeps any.
+
+        thinc's averages start from zero, so the first are a fifth too small. That would spoil
+        trained weights, which then stand as they are.
+        """
         from thinc.api import xp2torch
 
-        averages = self.optimizer.averages
+        is_first = self.starts_trained and self.progress.step == 0
+        averages = None if is_first else self.optimizer.averages
         torch_models = [m for _, p in self.nlp.pipeline for m in torch_modules(p)]
         raw = [
             (weights.data, weights.data.clone(), averages[shim.id, name])

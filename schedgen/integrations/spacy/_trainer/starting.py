@@ -30,6 +30,7 @@ def new_loop(config: Any, options: Options, gpu_id: int, saved: Saved | None) ->
         added |= sources.sourcing(config, model)
     loop = Loop(initialize(config, gpu_id, added))
     loop.averages_torch = "training.optimizer.use_averages" in added
+    loop.starts_trained = bool(options.source)
     # The saved models get the user's own settings, so that updating them needs no schedgen.
     for key in {name.split(".")[1] for name in options.added} & {
         "optimizer",
