@@ -13,7 +13,6 @@ from .._core import arguments as check
 from .._core import steering
 from .._core.calls import call_of, curve_of
 from .._core.curves import Curve
-from .._core.lengths import RunLength, steps_of
 from .._core.running import ScheduleSet
 from ..errors import ScheduleError
 from .clock import MARGIN, Clock, Reading, clock_time
@@ -154,8 +153,8 @@ class Controller:
             )
             values = running.finish(self._steps_that_fit(reading), by="clock")
         else:
-            made = RunLength(self.step)
-            values = running.finish(max(steps_of("steps", request["steps"], made), 1), by="request")
+            steps = steering.steps_to_finish(request["steps"], self.step)
+            values = running.finish(max(steps, 1), by="request")
         if len(running.changes) == known and self._leads:
             self.say("A request to finish came, but the cooldown under way ends no later.")
         return values

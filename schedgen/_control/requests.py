@@ -18,7 +18,7 @@ from typing import Any
 from .._config.files import PathLike, failing, read_text, write_text
 from .._core import arguments as check
 from .._core import state as states
-from .._core.lengths import RunLength, needs_of, steps_of
+from .._core.steering import steps_to_finish
 from ..errors import ScheduleError, printable
 
 VERSION = 1
@@ -36,9 +36,7 @@ def checked(request: Any) -> Request:
         return {"kind": kind, "factor": check.positive("factor", request.get("factor"))}
     if "within" in request:
         return {"kind": kind, "within": check.duration("within", request["within"])}
-    if needs_of({"steps": request.get("steps")}).epochs:
-        raise check.refuse("steps", request["steps"], 'must be a number, or a share such as "10%".')
-    check.whole("steps", steps_of("steps", request.get("steps"), RunLength(1)), least=1)
+    check.whole("steps", steps_to_finish(request.get("steps"), 1), least=1)
     return {"kind": kind, "steps": request["steps"]}
 
 

@@ -16,7 +16,6 @@ from . import state as states
 from . import steering
 from .calls import curve_of
 from .easings import easing
-from .lengths import RunLength, steps_of
 from .trackers import Tracker
 
 Schedule = Any
@@ -133,9 +132,9 @@ class ScheduleSet:
     ) -> dict[str, float]:
         """Take the highest rate to `end` over `steps`, and the others down in proportion."""
         values = {name: self.schedules[name].at(self.step(name)) for name in self.rates}
-        made, top = RunLength(self.step(self.rates[0])), max(values.values(), key=abs)
+        made, top = self.step(self.rates[0]), max(values.values(), key=abs)
         try:
-            count, end = steps_of("steps", steps, made), check.number("end", end)
+            count, end = steering.steps_to_finish(steps, made), check.number("end", end)
             easing(steering.named_shape("shape", shape), top, end, names="the value and end")
         except ScheduleError as error:
             raise error.located(function="finish") from None

@@ -25,6 +25,7 @@ from . import arguments as check
 from .calls import curve_of
 from .curves import Array, Break, Constant, Curve, snap, value_at
 from .easings import EASINGS, Ramp, easing
+from .lengths import RunLength, needs_of, steps_of
 from .trackers import Tracker
 
 Change = dict[str, Any]
@@ -130,6 +131,13 @@ def is_cooling(curve: Curve) -> bool:
     """Whether it has been told to finish. A change of pace alone is no cooldown."""
     paced_only = curve.changes and all(change["kind"] != "finish" for change in curve.changes)
     return is_cooling(curve.children[0]) if paced_only else curve.stop is not None
+
+
+def steps_to_finish(steps: Any, made: int) -> int:
+    """A cooldown's length, from a number or a percentage of the steps `made`."""
+    if needs_of({"steps": steps}).epochs:
+        raise check.refuse("steps", steps, 'must be a number, or a share such as "10%".')
+    return steps_of("steps", steps, RunLength(made))
 
 
 def finish(

@@ -124,7 +124,8 @@ def test_thousands_of_changes_do_not_nest():
     ("method", "options", "cause"),
     [
         *[("scale", {"factor": bad}, "factor") for bad in (0, -1, math.nan, math.inf, "x", True)],
-        *[("finish", {"steps": bad}, "steps") for bad in (-1, 1.5, "soon", None, "1 epoch")],
+        *[("finish", {"steps": bad}, "steps") for bad in (-1, 1.5, "soon", None)],
+        ("finish", {"steps": "1 epoch"}, "steps.*must be a number, or a share"),
         ("finish", {"steps": 5, "end": math.nan}, "end"),
         ("finish", {"steps": 5, "shape": math.sqrt}, "shape"),
         ("finish", {"steps": 5, "shape": "geometric"}, "shape"),
