@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -52,5 +53,15 @@ def _post(run: Path, request: Request) -> None:
     inbox.post(request)
     if inbox.is_going():
         say("The run is going, and will take the request in a moment.")
+    elif _has_finished(run):
+        say("The run has finished. The request waits, in case you extend the run with --resume.")
     else:
         say("The run is not going, so the request waits until it is continued with --resume.")
+
+
+def _has_finished(run: Path) -> bool:
+    from ..integrations.spacy._trainer import state
+
+    with contextlib.suppress(ScheduleError):  # a Scheduler's folder holds no state
+        return bool(state.read(run / STATE, weights=False).ended)
+    return False

@@ -17,14 +17,19 @@ Lines = dict[str, tuple[list[int], list[float]]]
 
 
 def are_runs(sources: Sequence[Any]) -> bool:
-    found = [isinstance(each, (str, os.PathLike)) and os.path.isdir(each) for each in sources]
+    found = [isinstance(s, (str, os.PathLike)) and os.path.isdir(_folder_of(s)) for s in sources]
     if any(found) and not all(found):
         raise ScheduleError("got both runs and schedules, which share no axis. Give one kind.")
     return any(found)
 
 
+def _folder_of(path: Any) -> Any:
+    return Path(path).parent if os.path.basename(path) == HISTORY else path
+
+
 def read_history(path: Any) -> dict[str, Any]:
     """Plain JSON types. These keys are the output of `schedgen show RUN --json`."""
+    path = _folder_of(path)
     folder = RunFolder(path)
     is_going, saved = folder.inbox.is_going(), None
     if folder.state.exists():

@@ -61,6 +61,26 @@ def test_show_and_plot_give_the_rows_that_were_logged(config):
         assert cause in command("show", *words).stderr
 
 
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"max_steps": 10},
+        {"max_steps": 0, "patience": 5},
+        {"max_steps": 0, "max_epochs": 1, "eval_frequency": 7},
+        {"max_steps": 0, "max_epochs": 1, "eval_frequency": 1},  # its last step is saved early
+    ],
+    ids=str,
+)
+def test_a_run_has_finished_whichever_limit_ended_it(config, limits):
+    overrides = {f"training.{key}": value for key, value in limits.items()}
+    train(write_varied(config.parent, RELATIVE | overrides), "run")
+    (shown,) = json.loads(command("show", "run/history.jsonl", "--json").stdout)
+    assert shown["status"] == "finished"
+    saved = Path("run", STATE).read_bytes()
+    assert "has finished" in command("scale", "run", 2).stdout
+    assert not train("run", resume=True).updates and Path("run", STATE).read_bytes() == saved
+
+
 def test_show_on_a_running_job_never_meets_half_a_row(config, recwarn):
     job = threading.Thread(
         target=train,

@@ -65,6 +65,7 @@ class Loop:
         self.last_step = -1  # one to evaluate, although `eval_frequency` does not divide it
         self.after_evaluation: Callable[[Loop], None] | None = None
         self.progress = Tally()
+        self.out_of_epochs = False  # known only once it has asked for one more batch
         self._used: dict[str, float] | None = None  # kept, because a plateau then changes them
         options = (find_logger(self.config) or ("", {}))[1]
         self._metric = from_text(options.get("metric", "score"))
@@ -104,7 +105,7 @@ class Loop:
 
     @property
     def reached_limit(self) -> bool:
-        return self.out_of_steps or self.out_of_patience
+        return self.out_of_steps or self.out_of_epochs or self.out_of_patience
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
@@ -140,10 +141,12 @@ class Loop:
         if self.batches.place.reading is None:
             self.batches.open()
         began, batches = time.monotonic() - progress.seconds, iter(self.batches)
+        self.out_of_epochs = False
         while not self.reached_limit:
             if self.training["max_epochs"] > 0 and self.live.steps_left is not None:
                 self.training["max_epochs"] = 0  # it is steered to end with them at the latest
             if (batch := next(batches, None)) is None:
+                self.out_of_epochs = True
                 break
             progress.step += 1
             info: Info = {"step": progress.step, "epoch": self.batches.place.epoch}

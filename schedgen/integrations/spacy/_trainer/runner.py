@@ -56,6 +56,7 @@ class Runner:
         self.rows = history.read(folder.path, loop.progress.results) if saved else []
         self.rows = [row for row in self.rows if row["step"] <= self.first]
         self._beat, self._was_cooling = 0.0, loop.live.cooling
+        self._saved_as_ended = bool(saved and saved.ended is not False)
         if saved:
             with contextlib.suppress(ScheduleError, TypeError):  # it is there only after a kill
                 saved.control["used"] = max(saved.control["used"], read_json(folder.clock))
@@ -84,7 +85,8 @@ class Runner:
                         break
                     if not loop.out_of_patience:
                         self._steer()
-                if self._saved_at != progress.step:
+                is_end_unsaved = loop.out_of_epochs and not self._saved_as_ended
+                if self._saved_at != progress.step or is_end_unsaved:
                     self._save()
         finally:
             finalize()
@@ -158,6 +160,7 @@ class Runner:
                 self._save_before_cooldown(draft, control)
             self._save_state(draft, self.rows, self.options, control=control)
         self._saved_at, self._was_cooling = loop.progress.step, loop.live.cooling
+        self._saved_as_ended = loop.reached_limit
 
     def _save_model(self, path: Path) -> None:
         from spacy.training.loop import create_before_to_disk_callback
