@@ -121,10 +121,11 @@ def test_a_request_to_finish_within_a_time(now, tmp_path):
     assert 64 <= controller.clock.used + 1 <= 70.2
 
 
-def test_a_cooldown_is_hurried_to_end_with_the_run(now, tmp_path):
+def test_a_cooldown_is_hurried_to_end_with_the_run(now, tmp_path, capsys):
     controller = controlled("1.0", total=50, folder=tmp_path)
     Inbox(tmp_path).post({"kind": "finish", "steps": 1000})
     assert len(run(controller, now, COSTS["slow"])) == 50 and controller.running.values()["lr"] == 0
+    assert "from step 1. The rate goes from 1 to 0 in 49 steps" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ class Controller:
             values = running.finish(self._steps_that_fit(reading), by="clock")
         else:
             steps = steering.steps_to_finish(request["steps"], self.step)
-            values = running.finish(max(steps, 1), by="request")
+            values = running.finish(max(min(steps, self.total - self.step), 1), by="request")
         if len(running.changes) == known and self._leads:
             self.say("A request to finish came, but the cooldown under way ends no later.")
         return values
