@@ -117,7 +117,7 @@ class Loop:
         from thinc.api import xp2torch
 
         is_first = self.starts_trained and self.progress.step == 0
-        averages = None if is_first else self.optimizer.averages
+        averages: Any = None if is_first else self.optimizer.averages
         torch_models = [m for _, p in self.nlp.pipeline for m in torch_modules(p)]
         raw = [
             (weights.data, weights.data.clone(), averages[shim.id, name])
