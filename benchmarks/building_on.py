@@ -2,7 +2,7 @@
 
     python benchmarks/building_on.py [SEED ...]
 
-All use the stock config, but with `use_averages` and a patience of 400 steps.
+All use the stock config. Without `--auto`, it has `use_averages` and a patience of 400 steps.
 """
 
 import sys
@@ -52,13 +52,17 @@ WAYS = {
     "from nothing": lambda seed: train(config(), seed),
     "source =": sourced,
     "--from": lambda seed: ours(config(), seed, "--from", last_week(seed).folder),
+    "--from --auto": lambda seed: ours(
+        setup("ner"), seed, "--auto", "--from", last_week(seed).folder
+    ),
 }
 
 if __name__ == "__main__":
-    for label, way in WAYS.items():
-        runs = [way(seed) for seed in map(int, sys.argv[1:] or range(5))]
-        scores = [evaluated(run.best, "ner-report") for run in runs]
-        overall, new = (mean(each.get(key, 0) for each in scores) for key in ("score", NEW))
-        print(
-            f"{label}: F {overall}, {NEW} {new}, {mean(run.seconds for run in runs)} s", flush=True
-        )
+    # A seed's runs follow each other, so that a machine whose speed drifts favours no way.
+    by_seed = [[way(seed) for way in WAYS.values()] for seed in map(int, sys.argv[1:] or range(5))]
+    for label, runs in zip(WAYS, zip(*by_seed, strict=True), strict=True):
+        print(f"{label}: {mean(run.seconds for run in runs)} s")
+        for model in ("best", "last"):
+            scores = [evaluated(getattr(run, model), "ner-report") for run in runs]
+            overall, new = (mean(each.get(key, 0) for each in scores) for key in ("score", NEW))
+            print(f"  model-{model}: F {overall}, {NEW} {new}", flush=True)

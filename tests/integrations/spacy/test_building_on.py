@@ -62,6 +62,28 @@ def test_it_keeps_what_the_old_model_knew_and_learns_a_new_label(tmp_path, kind)
     assert len(new) > len(old) and set(old) < set(new)
 
 
+@pytest.mark.parametrize(
+    ("kind", "moves", "upper"),
+    [("ner", "BILU", True), ("parser", "R", True), ("ner", "BILU", False)],
+)
+@pytest.mark.any_stack
+def test_a_new_move_starts_with_the_mean_score_of_its_kind(tmp_path, kind, moves, upper):
+    labels = OLD if upper else ["A"]  # without that layer, scores are not linear in the weights
+    changes = {f"components.{kind}.model.use_upper": upper, "training.max_steps": 20}
+    old = train(write_for(tmp_path / "old", kind, labels, changes), tmp_path / "a").output
+    with recording(stop_after=1):  # at a rate of 0
+        config = write_for(tmp_path / "new", kind, [*labels, "NEW"], changes)
+        outcome = train(config, tmp_path / "b", from_=old)
+    assert outcome.scores == [(0, outcome.to_beat)]
+    nlp = spacy.load(tmp_path / "b" / "model-last")
+    pipe, docs = nlp.get_pipe(kind), [nlp.make_doc("see running go on")]
+    (row,) = pipe.model.predict(docs).predict(pipe.moves.init_batch(docs))
+    scores = {pipe.moves.get_class_name(i): score for i, score in enumerate(row)}
+    for move in moves:
+        known = [v for k, v in scores.items() if k in (f"{move}-A", f"{move}-B", f"{move}-dep")]
+        assert scores[f"{move}-NEW"] == pytest.approx(sum(known) / len(known), abs=1e-5) != 0
+
+
 def test_averaging_does_not_shrink_the_old_weights_at_the_first_step(tmp_path):
     config = write_varied(tmp_path, {"training.optimizer.use_averages": True})
     old = train(config, tmp_path / "old").output

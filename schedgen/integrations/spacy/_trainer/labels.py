@@ -48,6 +48,7 @@ def _labels(kind: str, pipe: Any, gold: Any) -> Iterator[str]:
 def _add(name: str, kind: str, pipe: Any, examples: list[Any], new: list[str]) -> None:
     count = len(pipe.labels)
     if hasattr(pipe, "moves"):
+        count = pipe.moves.n_moves
         options = {
             "min_freq": pipe.cfg["min_action_freq"],
             "learn_tokens": pipe.cfg["learn_tokens"],
@@ -57,6 +58,7 @@ def _add(name: str, kind: str, pipe: Any, examples: list[Any], new: list[str]) -
                 pipe.vocab.strings.add(label)
                 pipe.moves.add_action(action, label)
         pipe._resize()
+        _start_as_the_mean(pipe, count)
     elif kind.startswith("textcat"):
         if new and not pipe.is_resizable:
             raise _refusal(name, f"{brief(new)}: its architecture cannot be resized")
@@ -74,6 +76,25 @@ def _add(name: str, kind: str, pipe: Any, examples: list[Any], new: list[str]) -
             else:
                 pipe.cfg["labels"].append(label)
         _widen(name, pipe, count)
+
+
+def _start_as_the_mean(pipe: Any, count: int) -> None:
+    """Give each move from `count` on the mean weights of its kind: B-NEW those of B-PER and B-LOC.
+
+    It then knows where an entity begins and ends, and is learnt sooner than from spaCy's zeros.
+    A mean never beats the best of its kind, so the predictions stay as they were.
+    """
+    model = pipe.model
+    has_upper = model.attrs["has_upper"]
+    layer = model.get_ref("upper" if has_upper else "lower")
+    axes = {"W": 0, "b": 0} if has_upper else {"W": 1, "b": 0, "pad": 2}  # that count the moves
+    moves = [pipe.moves.get_class_name(i).partition("-") for i in range(pipe.moves.n_moves)]
+    for new, (kind, _, _) in enumerate(moves[count:], count):
+        if alike := [i for i, move in enumerate(moves[:count]) if move[0] == kind and move[2]]:
+            for key, axis in axes.items():
+                rows = layer.get_param(key).swapaxes(0, axis)
+                rows[new] = rows[alike].mean(0)
+            model.attrs["unseen_classes"].discard(new)
 
 
 def _add_features(pipe: Any, label: str) -> None:
