@@ -6,6 +6,7 @@ python benchmarks/spacy_costs.py [counting] [components] [training]
 import io
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,7 +15,7 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import spacy
-from runs import command, setup
+from runs import setup
 from spacy.training import loop
 from spacy.training.initialize import init_nlp
 
@@ -103,18 +104,22 @@ def components():
     print(f"components: 600 updates in {ours:.2f} s against {plain:.2f}: {ours / plain:.3f}")
 
 
-def training(rounds=4):
+def training(rounds=5):
+    """The two commands run at once, so that both meet the same machine. Pin them to one core."""
     pairs = []
-    for turn in range(rounds):
+    for _ in range(rounds):
         with tempfile.TemporaryDirectory() as name:
             setup("tagger").to_disk(config := Path(name, "run.cfg"), interpolate=False)
-            seconds = {
-                program: command(out := Path(name, program), program, "train", config, "-o", out)[
-                    "seconds"
-                ]
-                for program in sorted(["schedgen", "spacy"], reverse=turn % 2 == 1)
-            }
-        pairs.append((seconds["schedgen"], seconds["spacy"]))
+            children = [
+                subprocess.Popen(
+                    [sys.executable, "-m", program, "train", config, "-o", Path(name, program)],
+                    stdout=subprocess.DEVNULL,
+                )
+                for program in ("schedgen", "spacy")
+            ]
+            ends = [os.wait4(child.pid, 0) for child in children]
+        assert not any(status for _, status, _ in ends)
+        pairs.append([used.ru_utime + used.ru_stime for _, _, used in ends])
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     ratios = ", ".join(f"{a / b:.3f}" for a, b in pairs)
     print(f"schedgen train: {ours:.1f} s against spacy train's {theirs:.1f}; ratios {ratios}")
