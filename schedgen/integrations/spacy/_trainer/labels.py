@@ -48,7 +48,7 @@ def _labels(kind: str, pipe: Any, gold: Any) -> Iterator[str]:
 def _add(name: str, kind: str, pipe: Any, examples: list[Any], new: list[str]) -> None:
     count = len(pipe.labels)
     if hasattr(pipe, "moves"):
-        count = pipe.moves.n_moves
+        old_moves = pipe.moves.n_moves
         options = {
             "min_freq": pipe.cfg["min_action_freq"],
             "learn_tokens": pipe.cfg["learn_tokens"],
@@ -58,7 +58,7 @@ def _add(name: str, kind: str, pipe: Any, examples: list[Any], new: list[str]) -
                 pipe.vocab.strings.add(label)
                 pipe.moves.add_action(action, label)
         pipe._resize()
-        _start_as_the_mean(pipe, count)
+        _start_as_the_mean(pipe, old_moves)
     elif kind.startswith("textcat"):
         if new and not pipe.is_resizable:
             raise _refusal(name, f"{brief(new)}: its architecture cannot be resized")

@@ -56,7 +56,6 @@ class Runner:
         self.rows = history.read(folder.path, loop.progress.results) if saved else []
         self.rows = [row for row in self.rows if row["step"] <= self.first]
         self._beat, self._was_cooling = 0.0, loop.live.cooling
-        self._saved_as_ended = bool(saved and saved.ended is not False)
         if saved:
             with contextlib.suppress(ScheduleError, TypeError):  # it is there only after a kill
                 saved.control["used"] = max(saved.control["used"], read_json(folder.clock))
@@ -85,8 +84,10 @@ class Runner:
                         break
                     if not loop.out_of_patience:
                         self._steer()
-                is_end_unsaved = loop.out_of_epochs and not self._saved_as_ended
-                if self._saved_at != progress.step or is_end_unsaved:
+                # A save at the last step of the last epoch could not know that it was the last.
+                was_stopped = self.saved is not None and self.saved.ended is False
+                is_new_end = loop.out_of_epochs and (progress.step > self.first or was_stopped)
+                if self._saved_at != progress.step or is_new_end:
                     self._save()
         finally:
             finalize()
@@ -160,7 +161,6 @@ class Runner:
                 self._save_before_cooldown(draft, control)
             self._save_state(draft, self.rows, self.options, control=control)
         self._saved_at, self._was_cooling = loop.progress.step, loop.live.cooling
-        self._saved_as_ended = loop.reached_limit
 
     def _save_model(self, path: Path) -> None:
         from spacy.training.loop import create_before_to_disk_callback
