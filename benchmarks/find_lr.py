@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from treebank import prepare, python, setup, summary, train
 
-from schedgen.tuning._spacy.settings import rate_block
+from schedgen.tuning.jobs import rate_block
 
 ADAM, SGD = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1), (0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 GRIDS = {"tagger": ADAM, "parser": ADAM, "tagger-SGD": SGD, "parser-SGD": SGD}

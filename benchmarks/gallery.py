@@ -11,8 +11,7 @@ from pathlib import Path
 
 import schedgen as sg
 from schedgen._config.writing import format_block
-from schedgen.analysis._figures import new_figure, save_figure, style
-from schedgen.analysis.pictures import plot
+from schedgen.analysis.pictures import new_figure, plot, save_figure, style
 
 DOCS = Path(__file__).parent.parent / "docs"
 

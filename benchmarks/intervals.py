@@ -12,7 +12,8 @@ from spacy.cli.evaluate import evaluate
 from spacy.tokens import DocBin
 
 from schedgen.integrations.spacy import compare
-from schedgen.integrations.spacy._scores import counts, noise
+from schedgen.integrations.spacy.training import comparing as counts
+from schedgen.integrations.spacy.training import comparing as noise
 
 RECALLS = 0.7, 0.75
 

@@ -19,7 +19,7 @@ from runs import setup
 from spacy.training import loop
 from spacy.training.initialize import init_nlp
 
-from schedgen.integrations.spacy._length.limits import SpacyRun
+from schedgen.integrations.spacy.length import SpacyRun
 
 BLOCK = {
     "@schedules": "schedgen.warmup_cosine.v1",

@@ -14,10 +14,9 @@ from comparing import describe
 from runs import place, setup, train
 from tune_budget import tuned
 
-from schedgen.tuning._policy import SHAPES
 from schedgen.tuning._search import processes
-from schedgen.tuning._spacy.jobs import Job
-from schedgen.tuning._spacy.settings import rate_block
+from schedgen.tuning.jobs import Job, rate_block
+from schedgen.tuning.policy import SHAPES
 
 SEEDS = range(3)
 

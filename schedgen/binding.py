@@ -46,7 +46,7 @@ class Binding:
             metric: A number or a tensor. One that is not finite counts as no improvement.
         """
         if (running := self._running()).reactive and "torch.distributed" in sys.modules:
-            from .integrations._torch.ranks import agreed
+            from .integrations.torch.ranks import agreed
 
             metric = agreed(metric)
         running.observe(metric)

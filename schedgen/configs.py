@@ -7,11 +7,21 @@ from typing import Any
 
 import catalogue
 
-from ._config.reading import ConfigSource, load
-from ._config.sections import RATE_KEYS, RATE_SECTION, entry, find_blocks, is_block, require
+from ._config.reading import (
+    RATE_KEYS,
+    RATE_SECTION,
+    ConfigSource,
+    entry,
+    find_blocks,
+    is_block,
+    load,
+    require,
+)
+from ._core import arguments as check
 from ._core.arguments import from_text, refuse
-from ._core.calls import MAX_DEPTH, call_of, fitted, needs
+from ._core.calls import MAX_DEPTH, call_of, curve_of, fitted, needs
 from ._core.lengths import RunLength, given_run
+from .combinators import skip
 from .errors import ScheduleError, brief, describe_error, explain
 from .expressions import parse
 from .registration import lookup, registry
@@ -47,7 +57,7 @@ def from_config(
     section = _only_section(loaded) if section is None else section
     limits = [entry(loaded, f"training.{key}") for key in ("max_steps", "max_epochs")]
     if steps is None and section.startswith("training.") and ("nlp" in loaded or any(limits)):
-        from .integrations.spacy._length.limits import SpacyRun
+        from .integrations.spacy.length import SpacyRun
 
         run = SpacyRun(loaded, steps_per_epoch=run.steps_per_epoch if run else None).at(section)
     block = require(loaded, section) if section or not is_block(loaded) else loaded
@@ -162,3 +172,22 @@ def _validate(name: str, block: Mapping[str, Any]) -> None:
         raise ScheduleError(
             f"{explain(error).replace('block.', '')}.{''.join(texts)}", function=name
         ) from None
+
+
+def for_table(
+    function: str, source: Source, steps: int, steps_per_epoch: float | None, instead: str
+) -> tuple[Schedule, int]:
+    """The schedule from where it stands, and the last step, for a table that a compiler reads.
+
+    `instead` says how the framework reduces a rate on a plateau, which a table cannot do.
+    """
+    last = check.whole(f"{function}: steps", steps, least=1)
+    if last >= check.MAX_VALUES:
+        raise check.refuse(f"{function}: steps", steps, "must be below 10**8: each is stored.")
+    name = f"{function}: schedule"
+    schedule = read_schedule(name, source, given_run(function, last, steps_per_epoch))
+    if curve_of(schedule).trackers:
+        raise check.refuse(
+            name, source, f"has a plateau, but its values are computed before the run. {instead}"
+        )
+    return skip(schedule, 0) if schedule.step else schedule, last

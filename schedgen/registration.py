@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, Protocol, cast
 import catalogue
 import numpy as np
 
-from ._config.exact import recover
+from ._config.writing import recover
 from ._core import arguments as check
 from ._core import lengths
 from ._core.calls import Call, Origin, call_of, leaves, map_nested
@@ -260,7 +260,7 @@ def _twin(factory: Factory[Any]) -> Callable[..., Generator[float, None, None]]:
 
     @functools.wraps(factory)
     def twin(*args: Any, **kwargs: Any) -> Generator[float, None, None]:
-        from .integrations.spacy._length.callers import resolve
+        from .integrations.spacy.connection import resolve
 
         return resolve(factory, args, kwargs)
 

@@ -239,7 +239,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return repr(self._written())
 
     def _repr_png_(self) -> bytes | None:
-        from .analysis._figures import thumbnail
+        from .analysis.pictures import thumbnail
 
         return thumbnail(self._curve, repr(self))
 

@@ -8,10 +8,9 @@ import pytest
 from support import FIXTURES
 
 import schedgen as sg
-from schedgen._control.clock import Clock
-from schedgen._control.controller import NO_LIMIT, Controller, read_state
-from schedgen._control.requests import Inbox
 from schedgen._core.running import ScheduleSet
+from schedgen._run.control import NO_LIMIT, Clock, Controller, read_state
+from schedgen._run.folder import Inbox
 
 
 @pytest.fixture(autouse=True)

@@ -6,10 +6,14 @@ import time
 
 import typer
 
-from .._control.clock import Clock
-from . import checking, comparing, steering, training, tuning, viewing, writing
-from .failures import errors_as_lines, prepare_output
+from .._run.control import Clock
+from . import training, tuning, viewing
+from . import training as comparing
+from . import training as steering
+from . import viewing as checking
+from . import viewing as writing
 from .options import guarded
+from .terminal import errors_as_lines, prepare_output
 
 app = typer.Typer(
     help="Plot, check and tune hyperparameter schedules, and train spaCy with them.",

@@ -11,7 +11,7 @@ import typer
 
 from .._config.overrides import read_overrides
 from ..errors import ScheduleError
-from .failures import errors_as_lines
+from .terminal import errors_as_lines
 
 P = ParamSpec("P")
 

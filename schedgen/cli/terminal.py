@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import sys
@@ -16,7 +17,7 @@ import typer
 
 from .._config.overrides import command_line
 from .._core.curves import Array
-from ..errors import printable
+from ..errors import ScheduleError, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -145,3 +146,47 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
                 print(f"{name}: {done}/{total or '?'}", file=sys.stderr, flush=True)
 
         yield report
+
+
+def prepare_output() -> None:
+    """Make sure that output which is lost raises an error."""
+    if sys.stdout is None:  # it is closed
+        sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
+    if isinstance(out := sys.stdout, io.TextIOWrapper):
+        if isinstance(out.buffer, io.FileIO):  # unbuffered, it would overlook a partial write
+            file = io.BufferedWriter(io.FileIO(out.fileno(), "w", closefd=False))
+            sys.stdout = out = io.TextIOWrapper(file, out.encoding, line_buffering=True)
+        out.reconfigure(errors="backslashreplace")  # for terminals that know only ASCII
+
+
+@contextlib.contextmanager
+def errors_as_lines() -> Iterator[None]:
+    """Report bad input and the system's errors, among them output that cannot be written."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        _drop_unwritten()
+        raise SystemExit(1) from None
+    except (ScheduleError, OSError) as error:
+        with contextlib.suppress(OSError):
+            complain(_describe(error))
+        _drop_unwritten()
+        raise SystemExit(2) from None
+
+
+def _describe(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    return f"{error.filename or 'reading or writing failed'}: {error.strerror}."
+
+
+def _drop_unwritten() -> None:
+    """Python would try the output again on exit, and print a traceback."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,23 +1,28 @@
-"""`train`, `cooldown` and `resume`: the commands that run or continue a spaCy training."""
+"""`train`, `scale`, `finish` and `compare`: the commands that make, steer and judge runs."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .._config.files import import_code
 from .._config.overrides import read_overrides
-from .._config.user_code import import_code
+from .._core import arguments as check
+from .._run.folder import Inbox, Request
+from ..errors import ScheduleError
 from ..integrations import spacy
-from ..integrations.spacy._trainer import state as run_state
-from ..integrations.spacy._trainer.folder import BEFORE, BEST, STATE
-from ..integrations.spacy.training import Outcome
-from .options import Code, Force, Gpu, Output, one_config
-from .terminal import say, say_command, warnings_as_lines
+from ..integrations.spacy.training import snapshot as run_state
+from ..integrations.spacy.training.saving import BEFORE, BEST, STATE
+from ..integrations.spacy.training.starting import Outcome
+from .options import Code, Force, Gpu, Json, Output, one_config
+from .terminal import print_json, print_table, say, say_command, warnings_as_lines
 
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for models and state.")]
 Resume = Annotated[
@@ -175,3 +180,107 @@ def resume(
     words = [str(output.absolute()), "--output", f"{checkpoint.resolve().parent}-resumed"]
     words += ["--code", str(code.absolute())] if code else []
     say_command("python", "-m", "spacy", "train", *words)
+
+
+Run = Annotated[
+    Path, typer.Argument(help="The --output of schedgen train, or a Scheduler's control folder.")
+]
+
+
+def scale(
+    run: Run, factor: Annotated[str, typer.Argument(help="A number above zero, such as 0.5.")]
+) -> None:
+    """Multiply a run's rate from now on."""
+    _post(run, {"kind": "scale", "factor": check.positive("factor", factor)})
+
+
+def finish(
+    run: Run,
+    steps: Annotated[
+        str | None,
+        typer.Option(help="A number of steps, or a percentage of those made. Default: 10%."),
+    ] = None,
+    within: Annotated[
+        str | None, typer.Option(metavar="TIME", help="End within this time, such as 5m.")
+    ] = None,
+) -> None:
+    """Have a run take its rate down to zero, evaluate, save and end."""
+    if steps is not None and within is not None:
+        raise ScheduleError("got both --steps and --within. Choose one.")
+    length = {"steps": check.from_text("10%" if steps is None else steps)}
+    _post(run, {"kind": "finish", **(length if within is None else {"within": within})})
+
+
+def _post(run: Path, request: Request) -> None:
+    inbox = Inbox(run)
+    if not inbox.work.is_dir() and not (run / STATE).is_file():
+        raise ScheduleError(
+            "is not a run. Name the --output of schedgen train, or a Scheduler's control folder.",
+            file=run,
+        )
+    inbox.post(request)
+    if inbox.is_going():
+        say("The run is going, and will take the request in a moment.")
+    elif _has_finished(run):
+        say("The run has finished. The request waits, in case you extend the run with --resume.")
+    else:
+        say("The run is not going, so the request waits until it is continued with --resume.")
+
+
+def _has_finished(run: Path) -> bool:
+    from ..integrations.spacy.training import snapshot as state
+
+    with contextlib.suppress(ScheduleError):  # a Scheduler's folder holds no state
+        return bool(state.read(run / STATE, weights=False).ended)
+    return False
+
+
+def compare(
+    pipelines: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN...", help="Runs or pipelines. The first is the baseline."),
+    ],
+    data: Annotated[Path, typer.Option(help="The .spacy file, or a folder of them, to score on.")],
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A score such as ents_f. It may be given several times."),
+    ] = None,
+    gold_preproc: Annotated[
+        bool, typer.Option("--gold-preproc", "-G", help="Use the annotated sentences and tokens.")
+    ] = False,
+    as_json: Json = False,
+    gpu_id: Gpu = -1,
+    code: Code = None,
+) -> None:
+    """Score pipelines on the same documents, and say which differences are more than noise."""
+    with warnings_as_lines():
+        found = spacy.compare(
+            *pipelines,
+            data=data,
+            scores=score or (),
+            gold_preproc=gold_preproc,
+            gpu_id=gpu_id,
+            code=code,
+        )
+    if as_json:
+        print_json(list(map(asdict, found)))
+        return
+    header = "score", "baseline", "this", "difference", "95% interval", "verdict"
+    for name in dict.fromkeys(each.pipeline for each in found):
+        say((name, "bold"), f" against {pipelines[0]}, in points")
+        rows = [
+            (
+                each.score,
+                f"{100 * each.baseline_value:.2f}",
+                f"{100 * each.value:.2f}",
+                f"{100 * each.difference:+.2f}",
+                ""
+                if each.low is None or each.high is None
+                else f"{100 * each.low:+.2f} to {100 * each.high:+.2f}",
+                each.verdict,
+            )
+            for each in found
+            if each.pipeline == name
+        ]
+        print_table(header, rows, right=header[1:-1])
+    say("The interval is the noise of this test set. Training with another seed moves a score too.")

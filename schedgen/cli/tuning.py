@@ -16,11 +16,11 @@ import typer
 
 from .. import tuning
 from .._config.writing import format_block, format_value
-from ..analysis._figures import check_picture
+from ..analysis.pictures import check_picture
 from ..errors import printable
-from ..tuning._policy import END, START, STEPS
-from ..tuning.range_test import RangeTest
+from ..tuning.policy import END, START, STEPS
 from ..tuning.search import Search, Trial
+from ..tuning.suggestions import RangeTest
 from .options import Code, Config, Force, Gpu, Json, Output, one_config
 from .terminal import print_curve, print_json, print_table, progress, say
 

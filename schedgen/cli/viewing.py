@@ -1,29 +1,44 @@
-"""The `list`, `show` and `plot` commands."""
+"""`list`, `show`, `plot`, `config` and `check`: the commands that look at schedules and runs."""
 
 from __future__ import annotations
 
 import csv
 import inspect
 import json
+import re
 import sys
+from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from .. import analysis
-from .._config.sections import RATE_SECTION
-from .._config.user_code import import_code
+from .._config.files import import_code, write_text
+from .._config.reading import RATE_SECTION, load, read_config
+from .._config.writing import format_block, with_values
+from .._core import arguments
 from .._core.calls import curve_of
-from ..analysis._model.histories import are_runs, read_history
-from ..analysis._model.sources import Series, read_series
-from ..analysis._model.summaries import summarize
-from ..analysis._model.traces import Trace
-from ..errors import ScheduleError, printable
+from .._run.control import clock_time, describe
+from ..analysis.checks import TRAINERS
+from ..analysis.findings import RULES, Finding
+from ..analysis.series import Series, are_runs, panels, read_history, read_series, summarize
+from ..analysis.traces import Trace
+from ..errors import ScheduleError, brief, explain, printable
+from ..expressions import parse
 from ..registration import get, names
-from .histories import print_runs
 from .options import Code, Count, Json, StepsPerEpoch, split_overrides
-from .terminal import console, print_curve, print_json, print_table, say, warnings_as_lines
+from .terminal import (
+    complain,
+    console,
+    print_curve,
+    print_json,
+    print_table,
+    say,
+    warnings_as_lines,
+)
 
 Sources = Annotated[
     list[str],
@@ -209,3 +224,165 @@ def plot(
         for line in title.get_text().splitlines():
             say(line)
     say(f"Wrote {output}.")
+
+
+def print_runs(runs: list[dict[str, Any]]) -> None:
+    """Every plot has the same axis of steps."""
+    last = max((row["step"] for run in runs for row in run["history"]), default=0)
+    for number, run in enumerate(runs):
+        if number:
+            say()
+        _print_run(run, last)
+
+
+def _print_run(run: dict[str, Any], last: int) -> None:
+    rows, best = run["history"], run["best"]
+    if best is None:
+        say((run["run"], "bold"), f": {run['status']}, with no evaluation yet")
+        return
+    took = f", after {clock_time(seconds)}" if (seconds := rows[-1].get("seconds")) else ""
+    say(
+        (run["run"], "bold"),
+        f": {run['status']}, at step {run['step'] or rows[-1]['step']:,}{took}",
+    )
+    for quantity, lines in panels(run).items():
+        for name, (steps, values) in lines.items():
+            say(f"loss of {name}" if quantity == "loss" else name)
+            x, y, height = np.array(steps), np.array(values, float), 12 if name == "score" else 8
+            print_curve(x, y, lambda step: f"{step:,.0f}", (0, last), best["step"], height)
+    old = "" if run["to_beat"] is None else f" The old model scored {run['to_beat']:.4f}."
+    say(f"The best score (o) was {best['score']:.4f}, at step {best['step']:,}.{old}")
+    for line in filter(None, map(describe, run["changes"])):
+        say(line)
+    if paces := [change["step"] for change in run["changes"] if change["kind"] == "pace"]:
+        say(f"From step {paces[0]:,} on, the clock has set the schedule's pace.")
+
+
+def config(
+    expression: Annotated[
+        str, typer.Argument(help='Such as "warmup(cosine(1e-3, 0, 1000), 100)".')
+    ],
+    section: Annotated[str, typer.Option(help="The block's section.")] = RATE_SECTION,
+    into: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="CONFIG", help="Put the block in this file, in place of the old value."
+        ),
+    ] = None,
+    code: Code = None,
+) -> None:
+    """Print the config block for an expression, or write it into a config."""
+    if not section.isprintable() or not re.fullmatch(r"[^\[\]\s.]+(\.[^\[\]\s.]+)*", section):
+        raise ScheduleError(
+            f"--section {brief(section)} cannot head a block. Write dotted names with no spaces "
+            f"or brackets, such as {RATE_SECTION}."
+        )
+    import_code(code)
+    block = parse(expression).to_config()
+    if into is None:
+        print(format_block(section, block))
+        return
+    write_text(into, _edited(into, section, block), force=True)
+    say(f"Wrote [{section}] in {into}.")
+    _warn(into, section)
+
+
+def _edited(path: Path, section: str, block: dict[str, Any]) -> str:
+    load(path, interpolate=False)  # for its errors
+    text = read_config(path, verbatim=True)
+    try:
+        return with_values(text, {section: block})
+    except ScheduleError as error:
+        raise error.located(file=path) from None
+    except Exception as error:
+        raise ScheduleError(f"cannot be edited: {explain(error)}", file=path) from None
+
+
+def _warn(path: Path, section: str) -> None:
+    """Say what `check` has against the new block. Overrides may yet put it right."""
+    try:
+        problems = [
+            finding.message
+            for finding in analysis.check(path)
+            if finding.severity != "note" and f"{section}.".startswith(f"{finding.section}.")
+        ]
+    except ScheduleError as error:
+        problems = [str(error)]
+    for problem in problems:
+        say(("warning: ", "bold yellow"), problem, stderr=True)
+
+
+_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
+
+
+def check(
+    configs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="CONFIG...",
+            help="Config files. Overrides such as --training.max_steps 5000 may follow.",
+        ),
+    ],
+    as_json: Json = False,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="RULE", help="A rule to leave out. May be repeated.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="The run's updates, in place of the config's.")
+    ] = None,
+    steps_per_epoch: StepsPerEpoch = None,
+    count: Count = False,
+    trainer: Annotated[
+        str,
+        typer.Option(
+            metavar="spacy|schedgen", help="Whether spacy train or schedgen train will run it."
+        ),
+    ] = "spacy",
+    code: Code = None,
+) -> None:
+    """Find mistakes in a config's schedules, without building its model.
+
+    Exits with 1 on an error or a warning, 2 on a file that it cannot read, and otherwise 0.
+    """
+    paths, overrides = split_overrides(configs)
+    rules = [
+        arguments.choice("--ignore", r, RULES) for word in ignore or () for r in word.split(",")
+    ]
+    arguments.choice("--trainer", trainer, TRAINERS)
+    import_code(code)
+    findings: list[Finding] = []
+    for path in paths:
+        try:
+            found = analysis.check(
+                path,
+                overrides=overrides,
+                steps=steps,
+                steps_per_epoch=steps_per_epoch,
+                count=count,
+                trainer=trainer,
+                ignore=rules,
+            )
+        except ScheduleError as error:
+            complain(str(error))
+            findings.append(Finding(path, "", "unreadable", "error", str(error.located(file=None))))
+            continue
+        findings += found
+        if not as_json:
+            _print(path, found)
+    if as_json:
+        print_json([asdict(finding) for finding in findings])
+    if any(finding.rule == "unreadable" for finding in findings):
+        raise typer.Exit(2)
+    raise typer.Exit(int(any(finding.severity != "note" for finding in findings)))
+
+
+def _print(path: str, findings: list[Finding]) -> None:
+    for each in findings:
+        say(
+            f"{path} [{each.section}] " if each.section else f"{path} ",
+            (each.severity, _STYLES[each.severity]),
+            f" {each.rule}: {each.message}",
+        )
+    counts = Counter(finding.severity for finding in findings)
+    tally = [f"{counts[s]} {s}{'s' * (counts[s] > 1)}" for s in _STYLES if counts[s]]
+    say((f"{path}: {', '.join(tally) or 'no findings'}", "bold"))

@@ -7,11 +7,10 @@ from typing import Any
 import keras
 
 from .._core import state as states
-from ..configs import Source
+from ..configs import Source, for_table
 from ..errors import ScheduleError
 from ..schedule import Schedule
 from ..shapes import from_values
-from ._tables import for_table
 
 __all__ = ["to_keras"]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ._torch.reporting import Reporter, Stopper
 from .torch import Scheduler
+from .torch.trainers import Reporter, Stopper
 
 __all__ = ["PlateauCallback", "StopCallback", "per_update"]
 

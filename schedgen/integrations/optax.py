@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ..configs import Source
-from ._tables import for_table
+from ..configs import Source, for_table
 
 __all__ = ["to_optax"]
 

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._config.sections import entry
+from .._config.reading import entry
 from .._core.arguments import Steps
 from .._core.running import ScheduleSet
 from ..errors import ScheduleError, brief

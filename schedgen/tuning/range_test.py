@@ -1,184 +1,151 @@
-"""`sweep` and `find_lr`: suggest a peak rate from one short run in which the rate rises."""
+"""The range test: updates at a rising rate until the loss diverges, and the peak that follows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .._config.files import PathLike, check_output, write_text
-from .._config.sections import RATE_SECTION
-from .._config.writing import format_block
 from .._core import arguments as check
-from ..analysis import _figures as figures
-from ._policy import END, START, STEPS
-from ._range import suggestions
-from ._range.suggestions import OnProgress, Reading, Suggestion
-from ._range.sweeps import Sweep
-from ._range.valleys import find_valley, peak_for, smooth
-from ._spacy.jobs import Job
-from ._spacy.settings import rate_block
+from .._core.curves import Array
+from ..errors import ScheduleError, brief
+from ..schedule import Schedule
+from ..shapes import ramp
+from . import policy
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
-__all__ = ["RangeTest", "find_lr", "find_valley", "peak_for", "sweep"]
+def significant(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def has_diverged(losses: Sequence[float]) -> bool:
+    """Whether the loss is now well above both its lowest value and its first values."""
+    if len(losses) < 2 * policy.WINDOW:
+        return False
+    levels = np.median(np.lib.stride_tricks.sliding_window_view(losses, policy.WINDOW), axis=1)
+    first = losses[: policy.WINDOW]
+    return bool(levels[-1] > max(2 * levels.min(), 1.5 * np.mean(first), np.max(first)))
+
+
+def _weights(rates: Array) -> Array:
+    x = np.log10(rates)
+    weights = np.exp(-0.5 * (np.subtract.outer(x, x) / policy.SMOOTHING) ** 2)
+    normalised: Array = weights / weights.sum(axis=1, keepdims=True)
+    return normalised
+
+
+def smooth(rates: Array, losses: Array) -> Array:
+    """A centred Gaussian mean, which unlike a trailing one does not move the valley."""
+    if not len(losses):
+        return losses
+    # One exploded loss must not lift the valley beside it.
+    smoothed: Array = _weights(rates) @ np.minimum(
+        losses, 3 * np.abs(losses[: policy.WINDOW]).max()
+    )
+    return smoothed
+
+
+def find_valley(rates: Array, losses: Array, diverged: bool) -> tuple[float | None, str]:
+    """The lowest rate at which the smoothed loss is near its minimum, and the reason in words."""
+    if len(losses) < 2 * policy.WINDOW:
+        return None, (
+            f"No suggestion: the loss diverged after {len(losses)} updates. Set a lower start."
+        )
+    smoothed = smooth(rates, losses)
+    bottom = int(smoothed.argmin())
+    level = float(np.median(smoothed[: max(bottom // 2, 1)]))
+    depth = level - smoothed[bottom]
+    before = slice(max(bottom + 1, policy.WINDOW))
+    noise = np.std((losses - smoothed)[before]) * np.linalg.norm(_weights(rates)[bottom])
+    if depth <= max(0.05 * abs(level), 4 * noise):
+        return None, (
+            "No suggestion: the loss never fell clearly below where it began. The model may be "
+            "trained already or the batches too small; or try more steps, or another range."
+        )
+    if not diverged and smoothed[-1] - smoothed[bottom] < 0.25 * depth:
+        return None, (
+            f"No suggestion: the loss had not turned up by {rates[-1]:.3g}. Set a higher end."
+        )
+    rate = float(rates[(smoothed <= smoothed[bottom] + policy.NEAR_BOTTOM * depth).argmax()])
+    return rate, f"The loss falls from {level:.3g} to {smoothed[bottom]:.3g} at about {rate:.2g}."
+
+
+def peak_for(valley: float, steps: int | None, plain_sgd: bool = False) -> float:
+    """The peak for a whole run of `steps`, from the rate that was best for a few updates."""
+    shorter = math.sqrt(min(policy.SHORT_RUN / (steps or policy.SHORT_RUN), 1))
+    return significant(valley * shorter * (policy.PLAIN_SGD if plain_sgd else 1))
+
+
+def peak_in_place_of(mean_rate: float, valley: float, plain_sgd: bool = False) -> float:
+    """The peak of a decay that replaces a run with early stopping.
+
+    Over several epochs the valley only bounds the best peak, so the config's own rate counts too.
+    """
+    highest = peak_for(valley, None, plain_sgd)
+    return significant(
+        min(max(policy.OVER_MEAN_RATE * mean_rate, highest / policy.UNDER_VALLEY), highest)
+    )
+
+
+_MOST_STEPS = 5000
 
 
 @dataclass(frozen=True)
-class RangeTest:
-    """The result of `find_lr` and `sweep`. The fields are the keys of `schedgen find-lr --json`.
-
-    Args:
-        peak: The suggested peak rate, or `None` if the curve supports none.
-        reason: How it was read from the curve.
-        block: Config text that uses it.
-        total_steps: The length of run that it is meant for, if there is one.
-        rates: Each update's rate.
-        losses: Each update's loss. `find_lr` gives it per word.
-        smoothed: The losses as they were read.
-        components: The range test of each pretrained encoder. `peak` is then for the rest.
-        changes: The values that `find_lr` would write into the config, by dotted name.
-    """
-
-    peak: float | None
-    reason: str
-    block: str | None
-    total_steps: int | str | None
+class LossCurve:
     rates: list[float]
     losses: list[float]
-    smoothed: list[float]
-    components: dict[str, RangeTest] = field(default_factory=dict)
-    changes: dict[str, Any] = field(default_factory=dict)
-
-    def plot(self, output: PathLike | None = None) -> Figure:
-        """Plot the loss against the rate.
-
-        Args:
-            output: A .png, .svg or .pdf file to save it to.
-        """
-        tests = {"learn_rate": self} | {f"rate of {n}": t for n, t in self.components.items()}
-        figure = figures.new_figure(7, 3.6 * len(tests))
-        for row, (label, test) in enumerate(tests.items(), 1):
-            test._draw(figure.add_subplot(len(tests), 1, row), label)
-        if output is not None:
-            figures.check_picture(output)
-            figures.save_figure(figure, output)
-        return figure
-
-    def _draw(self, axes: Axes, label: str) -> None:
-        axes.plot(self.rates, self.losses, ".", color="silver", label="each update")
-        axes.plot(self.rates, self.smoothed, label="smoothed")
-        if self.peak is not None:
-            axes.axvline(
-                self.peak, color="C1", linestyle=":", label=f"suggested peak: {self.peak:g}"
-            )
-        axes.set_xscale("log")
-        if self.smoothed and min(self.smoothed) >= 0 < self.smoothed[0]:
-            axes.set_ylim(0, 2 * self.smoothed[0])
-        figures.style(axes, label, "loss")
-        axes.legend(frameon=False, loc="lower left")
+    valley: float | None
+    reason: str
 
 
-def sweep(
-    update: Callable[[float], Any],
-    *,
-    steps: int = STEPS,
-    start: float = START,
-    end: float = END,
-    total_steps: int | None = None,
-) -> RangeTest:
-    """Suggest a peak rate for a model in any framework.
+@dataclass(frozen=True)
+class Sweep:
+    steps: int = policy.STEPS
+    start: float = policy.START
+    end: float = policy.END
+    out_of_time: Callable[[], bool] = lambda: False
 
-    The last updates ruin the weights, so build the model and its optimizer again to train.
+    @classmethod
+    def checked(cls, function: str, steps: Any, start: Any, end: Any) -> Sweep:
+        steps = check.whole(f"{function}: steps", steps, least=2 * policy.WINDOW)
+        start = check.positive(f"{function}: start", start)
+        end = check.positive(f"{function}: end", end)
+        if steps > _MOST_STEPS:
+            raise check.refuse(f"{function}: steps", steps, f"is past the limit of {_MOST_STEPS}.")
+        if end <= start:
+            raise check.refuse(f"{function}: end", end, f"must be above start={start!r}.")
+        return cls(steps, start, end)
 
-    Args:
-        update: Makes one update on a new batch at the rate that it is given, and returns the loss.
-        steps: The most updates to make. It stops earlier when the loss diverges.
-        start: The first rate.
-        end: The last rate.
-        total_steps: The length of the run that the peak is for. A longer run gets a lower peak.
-    """
-    if not callable(update):
-        raise check.refuse("sweep: update", update, "is not a function of the rate.")
-    rising = Sweep.checked("sweep", steps, start, end)
-    if total_steps is not None:
-        total_steps = check.whole("sweep: total_steps", total_steps, least=1)
-    curve = rising.measure(update)
-    result = _result(
-        Reading(curve, curve.valley and peak_for(curve.valley, total_steps)), total_steps
-    )
-    if result.peak is None:
-        return result
-    block = rate_block(result.peak, total_steps)
-    return replace(result, block=format_block(RATE_SECTION, block))
+    def rates(self) -> Schedule:
+        return ramp(self.start, self.end, self.steps - 1, shape="geometric")
 
-
-def find_lr(
-    config: PathLike,
-    *,
-    overrides: Mapping[str, Any] | None = None,
-    steps: int = STEPS,
-    start: float = START,
-    end: float = END,
-    component: str | None = None,
-    write: PathLike | None = None,
-    force: bool = False,
-    gpu_id: int = -1,
-    code: PathLike | None = None,
-    progress: OnProgress | None = None,
-) -> RangeTest:
-    """Suggest a peak rate for a spaCy config, and another for a pretrained encoder in it.
-
-    Args:
-        config: The path of the config. It is never changed.
-        overrides: Values by dotted name, as for `spacy train`. They are not written to `write`.
-        steps: The most updates in a range test.
-        start: The first rate.
-        end: The last rate.
-        component: Test only this component's rate, while the others keep theirs.
-        write: Where to write the config with the suggestion, if there is one.
-        force: Overwrite `write`.
-        gpu_id: The GPU to use, or -1 for the CPU.
-        code: A Python file that registers functions.
-        progress: Called with a task's name, the steps done and the steps in all.
-    """
-    rising, report = Sweep.checked("find_lr", steps, start, end), progress or (lambda *_: None)
-    job = Job.read(config, overrides, code, gpu_id)
-    if write is not None:
-        check_output(job.check_target(config, write), force=force)
-    if component is None:
-        found = suggestions.for_pipeline(job, rising, report, rising)
-    else:
-        found = suggestions.for_component(job, str(component), rising, report)
-    result = _with_advice(job, found, component)
-    if write is not None and result.changes:
-        write_text(write, job.text_with(result.changes), force=force)
-    return result
+    def measure(self, update: Callable[[float], Any]) -> LossCurve:
+        """A lone loss that is not finite is left out."""
+        rates, losses, bad = [], [], 0
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # overflow is what this looks for
+            for rate in self.rates().values(self.steps).tolist():
+                loss = _as_loss(update(rate))
+                bad = 0 if math.isfinite(loss) else bad + 1
+                if not bad:
+                    rates.append(rate)
+                    losses.append(loss)
+                diverged = bad >= policy.BAD_LOSSES or has_diverged(losses)
+                if diverged or self.out_of_time():
+                    break
+        found = find_valley(np.array(rates), np.array(losses), diverged or bool(bad))
+        return LossCurve(rates, losses, *found)
 
 
-def _result(found: Reading, total_steps: int | None) -> RangeTest:
-    curve, reason = found.curve, found.curve.reason
-    if found.peak is not None:
-        run = f"{total_steps:,} steps" if total_steps else "a run with no set end"
-        reason += f" Suggested peak for {run}: {found.peak:g}."
-    smoothed = smooth(np.array(curve.rates), np.array(curve.losses)).tolist()
-    return RangeTest(found.peak, reason, None, total_steps, curve.rates, curve.losses, smoothed)
-
-
-def _with_advice(job: Job, found: Suggestion, component: str | None) -> RangeTest:
-    steps = found.outline.decay_steps or found.outline.steps
-    encoders = {name: _result(finding, steps) for name, finding in found.encoders.items()}
-    result = replace(_result(found.main, steps), components=encoders)
-    if any(test.peak is None for test in [result, *encoders.values()]):
-        return replace(result, peak=None)
-    # The block must be right when it is pasted alone, without the new limits in `changes`.
-    blocks, changes = (
-        job.values_for(suggestions.settings_for(found, component, standalone))
-        for standalone in (True, False)
-    )
-    text = "\n\n".join(format_block(*item) for item in blocks.items())
-    return replace(result, block=text, changes=changes)
+def _as_loss(value: Any) -> float:
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise ScheduleError(
+            f"update returned {brief(value)}. It must return its loss, as one number.",
+            function="sweep",
+        ) from None

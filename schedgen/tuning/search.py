@@ -14,10 +14,10 @@ from .._config.files import PathLike, check_output, read_text, write_text
 from .._config.reading import plain_text
 from .._core import arguments as check
 from ..errors import ScheduleError, need
-from . import _policy as policy
-from ._range.suggestions import OnProgress
+from . import policy
 from ._search.records import Record, baseline_of
-from ._spacy.jobs import Job
+from .jobs import Job
+from .suggestions import OnProgress
 
 if TYPE_CHECKING:
     from ._search.runner import Runner

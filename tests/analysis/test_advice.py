@@ -9,7 +9,7 @@ from pipelines import train_here, write_config
 from typer.testing import CliRunner
 
 import schedgen as sg
-from schedgen._config.editing import with_values
+from schedgen._config.writing import with_values
 from schedgen.analysis import check
 from schedgen.analysis.findings import RULES
 from schedgen.cli import app

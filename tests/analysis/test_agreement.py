@@ -14,15 +14,14 @@ import pytest
 from pipelines import ENCODER, write_corpus
 from support import ROOT, SHARED, needs_shared
 
-from schedgen._config.reading import load
-from schedgen._config.sections import walk
+from schedgen._config.reading import load, walk
 from schedgen._config.writing import format_block
 from schedgen.analysis import check
 from schedgen.analysis.findings import RULES
 from schedgen.errors import ScheduleError
-from schedgen.integrations.spacy._config import defaults as config_defaults
-from schedgen.integrations.spacy._config import layout
-from schedgen.integrations.spacy._config import schema as config_schema
+from schedgen.integrations.spacy import config as config_defaults
+from schedgen.integrations.spacy import config as layout
+from schedgen.integrations.spacy import schema as config_schema
 
 spacy = pytest.importorskip("spacy")
 

@@ -11,7 +11,7 @@ os.environ.setdefault("KERAS_BACKEND", "jax")
 pytest.importorskip(os.environ["KERAS_BACKEND"], reason="needs the extra `test-jax`")
 keras = pytest.importorskip("keras", reason="needs Keras: install the extra `keras`")
 
-from schedgen.integrations.keras import to_keras  # noqa: E402
+from schedgen.integrations.keras import to_keras
 
 schedules = keras.optimizers.schedules
 X = np.linspace(-1, 1, 32, dtype="float32").reshape(16, 2)

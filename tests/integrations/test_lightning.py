@@ -15,8 +15,8 @@ from optimizers import halving  # noqa: E402
 from tiny_runs import DATA, EXPECTED, Tiny, gan, muon, watched, watched_scheduler  # noqa: E402
 from torch.optim import lr_scheduler  # noqa: E402
 
-from schedgen.integrations.lightning import PlateauCallback, StopCallback, per_update  # noqa: E402
-from schedgen.integrations.torch import Scheduler  # noqa: E402
+from schedgen.integrations.lightning import PlateauCallback, StopCallback, per_update
+from schedgen.integrations.torch import Scheduler
 
 callbacks = lightning.callbacks
 

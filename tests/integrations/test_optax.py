@@ -10,7 +10,7 @@ optax = pytest.importorskip("optax", reason="needs optax: install the extra `opt
 import jax  # noqa: E402
 import jax.numpy as jnp  # noqa: E402
 
-from schedgen.integrations.optax import to_optax  # noqa: E402
+from schedgen.integrations.optax import to_optax
 
 THEIRS = optax.warmup_cosine_decay_schedule(0, 0.1, 10, 40, 0.01)
 EXPRESSION = "warmup_cosine(0.1, '1 epoch', '100%', end=0.01)"

@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch", reason="needs torch: install the extra `tor
 from optimizers import group, halving, rates, saved  # noqa: E402
 from torch.optim import SGD, Adam, lr_scheduler  # noqa: E402
 
-from schedgen.integrations.torch import Scheduler  # noqa: E402
+from schedgen.integrations.torch import Scheduler
 
 
 @pytest.mark.filterwarnings("ignore:Scheduler. lr jumps")

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.filterwarnings("error:Scheduler")
 from optimizers import group, saved, timm  # noqa: E402
 from torch.optim import SGD, AdamW, lr_scheduler  # noqa: E402
 
-from schedgen.integrations.torch import Scheduler  # noqa: E402
+from schedgen.integrations.torch import Scheduler
 
 TORCHS = [n for n in torch.optim.__all__ if n[0].isupper() and n not in ("Optimizer", "SparseAdam")]
 TIMMS = ["adamw", "lamb", "lion", "adabelief", "adan", "madgrad", "lookahead_sgd", "lookahead_adam"]

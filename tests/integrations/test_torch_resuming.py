@@ -18,7 +18,7 @@ from optimizers import group, halving, rates, saved  # noqa: E402
 from torch.distributed.checkpoint import state_dict as distributed_states  # noqa: E402
 from torch.optim import SGD, lr_scheduler  # noqa: E402
 
-from schedgen.integrations.torch import Scheduler  # noqa: E402
+from schedgen.integrations.torch import Scheduler
 
 single_process = pytest.mark.filterwarnings("ignore:torch.distributed is")
 

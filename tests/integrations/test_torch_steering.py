@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 from optimizers import group, halving, rates, saved  # noqa: E402
 from tiny_runs import gan, muon  # noqa: E402
 
-from schedgen.integrations.torch import Scheduler  # noqa: E402
+from schedgen.integrations.torch import Scheduler
 
 
 def sgd(*groups, lr=1.0, **options):

@@ -19,8 +19,8 @@ pytestmark = [
 from optimizers import halving  # noqa: E402
 from tiny_runs import DATA, EXPECTED, Tiny, watched_scheduler  # noqa: E402
 
-from schedgen.integrations.torch import Scheduler  # noqa: E402
-from schedgen.integrations.transformers import PlateauCallback, attach  # noqa: E402
+from schedgen.integrations.torch import Scheduler
+from schedgen.integrations.transformers import PlateauCallback, attach
 
 
 def run_trainer(folder, resume=None, metric="stuck", eval_dataset=DATA[:4]):

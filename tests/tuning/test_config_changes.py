@@ -3,9 +3,8 @@
 import pytest
 from confection import Config
 
-from schedgen._config.editing import with_values
-from schedgen.tuning._spacy.jobs import Job
-from schedgen.tuning._spacy.outlines import Outline
+from schedgen._config.writing import with_values
+from schedgen.tuning.jobs import Job, Outline
 
 BLOCK = {"@schedules": "schedgen.constant.v1", "value": 2}
 NEW = '[training.optimizer.learn_rate]\n@schedules = "schedgen.constant.v1"\nvalue = 2\n'

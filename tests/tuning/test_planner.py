@@ -13,8 +13,7 @@ from schedgen._core.arguments import duration
 from schedgen.tuning._search.planner import Planner
 from schedgen.tuning._search.records import Record, Survey
 from schedgen.tuning._search.spaces import SEARCHES, searches_in
-from schedgen.tuning._spacy.jobs import Job
-from schedgen.tuning._spacy.outlines import Outline
+from schedgen.tuning.jobs import Job, Outline
 
 OWN = {"dropout": 0.1, "L2": 0.01, "batch": 1.0, "scale:encoder": 1.0}
 OUTLINE = Outline(20000, 2000, 200, False, 0.001, 0.001, 8, ["encoder", "head"], ["encoder"], OWN)

@@ -13,7 +13,7 @@ import schedgen as sg
 from schedgen._config.reading import load
 from schedgen.tuning import tune
 from schedgen.tuning._search import processes, studies
-from schedgen.tuning._spacy.jobs import Job
+from schedgen.tuning.jobs import Job
 
 optuna = pytest.importorskip("optuna")
 pytestmark = pytest.mark.slow

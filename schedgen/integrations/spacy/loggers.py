@@ -1,13 +1,152 @@
-"""`schedgen.Logger.v1`: shows the scheduled values, feeds the plateaus and saves their state."""
+"""`schedgen.Logger.v1`: shows the scheduled values, reports the score and saves the state."""
 
 from __future__ import annotations
 
-from typing import Any
+import hashlib
+import io
+import itertools
+import json
+import sys
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
 
+from ..._config.files import read_json, write_text
+from ..._config.reading import entry
+from ..._config.reading import load as load_config
 from ..._core import arguments as check
+from ..._core import state as states
+from ..._run.control import describe
 from ...errors import ScheduleError
-from ._config.layout import LOGGER
-from ._hooks.logger import Hooks, Setup, Watcher
+from .config import DEFAULTS, LOGGER, find_logger
+from .connection import counted_epochs, loop_variables
+from .live import LiveSchedules
+
+Info = dict[str, Any]
+Hooks = tuple[Callable[[Info | None], None], Callable[[], None]]
+Setup = Callable[..., Hooks]
+_WIDTH = 10
+
+handed_over: ContextVar[tuple[LiveSchedules, dict[float, float]] | None] = ContextVar(
+    "run", default=None
+)
+"""Our own loop's schedules and counted epochs, while it sets up a logger that ours may be in."""
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """A logger around others: `table`, whose lines get more columns, and `other`."""
+
+    table: Setup | None
+    other: Setup | None
+    metric: str = "score"
+    first_step: int = 0
+    saves: bool = False  # whether to leave a state in the checkpoints
+
+    def __call__(
+        self, nlp: Any, stdout: IO[str] = sys.stdout, stderr: IO[str] = sys.stderr
+    ) -> Hooks:
+        run = _Run(self, nlp, stdout, stderr)
+        return run.log_step, run.finalize
+
+
+def _widened(table: Setup, nlp: Any, stdout: IO[str], stderr: IO[str], columns: list[str]) -> Hooks:
+    """One of spaCy's console loggers, with cells added to each line that it prints."""
+    printed = io.StringIO()
+    log_step, finalize = table(nlp, printed, stderr)
+    widths = [max(len(column), _WIDTH) for column in columns]
+
+    def relay(*rows: list[str]) -> None:
+        lines = printed.getvalue().splitlines()
+        padded = [*itertools.repeat([], len(lines) - len(rows)), *rows]
+        for line, cells in zip(lines, padded, strict=False):
+            print(line, *map(str.rjust, cells, [*widths, 0]), sep="  ", file=stdout, flush=True)
+        printed.seek(0)
+        printed.truncate()
+
+    def log_row(info: Info | None) -> None:
+        log_step(info)
+        if info is not None:
+            cells = [f"{info['other_scores'][column]:.4g}" for column in columns]
+            relay(cells + [info["status"]] * bool(info["status"]))
+
+    relay([column.upper() for column in columns], ["-" * width for width in widths])
+    return log_row, finalize
+
+
+class _Run:
+    """The logger's work in one training run."""
+
+    def __init__(self, options: Watcher, nlp: Any, stdout: IO[str], stderr: IO[str]) -> None:
+        self.options, self.stdout = options, stdout
+        config = nlp.config.interpolate()
+        variables = {} if handed_over.get() else loop_variables()
+        self.live, self.counted = handed_over.get() or (
+            LiveSchedules(variables["training"], config),
+            counted_epochs.get(nlp, {}),
+        )
+        self.steps = variables.get("training_step_iterator")  # closing it ends spaCy's own loop
+        self.every = config["training"]["eval_frequency"]
+        self.columns = columns = list(self.live.columns())[self.live.has_plain_rate :]
+        self.others = (
+            [_widened(options.table, nlp, stdout, stderr, columns)] if options.table else []
+        )
+        self.others += [options.other(nlp, stdout, stderr)] if options.other else []
+        self.step, self.epoch = options.first_step - 1, 0  # of the last update
+        self.last: Path | None = None
+
+    def log_step(self, info: Info | None) -> None:
+        options, reductions, known = self.options, {}, len(self.live.changes) if info else 0
+        self.step = self.step + 1 if info is None else options.first_step + info["step"]
+        if info is not None:
+            if "scheduled" in info:  # our own loop has fed the plateaus
+                used, reductions = info["scheduled"], info["reductions"]
+            else:
+                used = self.live.columns(back=1)
+                reductions = self.live.report(info, options.metric, options.first_step, self.every)
+            self._save(info)
+            scores = {**info["other_scores"], **{column: used[column] for column in self.columns}}
+            status = info.get("status", "cooling down" * self.live.cooling)
+            info = {**info, "step": self.step, "other_scores": scores, "status": status}
+        for log_step, _ in self.others:
+            log_step(info)
+        if info is None:
+            return
+        lines = [
+            f"{options.metric} has {'stalled' if after < before else 'improved'}: {column} is "
+            f"{'reduced' if after < before else 'raised'} from {before:.4g} to {after:.4g}, "
+            f"from step {self.step + 1} on."
+            for column, (before, after) in reductions.items()
+            if column in self.columns
+        ]
+        for line in filter(None, [*lines, *map(describe, self.live.changes[known:])]):
+            print(line, file=self.stdout, flush=True)
+        if self.steps is not None and self.live.finished:
+            self.steps.close()
+
+    def _save(self, info: Info) -> None:
+        self.epoch = info["epoch"]
+        if self.options.saves and "output_path" in info:
+            self.last = Path(info["output_path"])
+            self._write(self.last)
+            if info["score"] == max(info["checkpoints"])[0]:  # as spaCy decides
+                self._write(self.last.with_name("model-best"))
+
+    def _write(self, checkpoint: Path) -> None:
+        updates = self.step - self.options.first_step + 1
+        states = {  # only the batcher keeps a count of its own
+            section: state | ({} if "batcher" in section else {"step": updates})
+            for section, state in self.live.state_dict()["schedules"].items()
+        }
+        save_position(checkpoint, self.step, self.epoch, states, self.counted)
+
+    def finalize(self) -> None:
+        if self.last is not None:  # the last weights are saved there once more
+            self._write(self.last)
+        for _, finalize in self.others:
+            finalize()
 
 
 def logger(
@@ -47,3 +186,100 @@ def logger(
         return console_logger(progress_bar=progress_bar)(*args)  # type: ignore[no-any-return]
 
     return Watcher(table if console_output else None, logger, metric, first_step, saves=True)
+
+
+FILE_NAME = "schedgen.json"
+POSITION_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Position:
+    step: int  # the last update made, counted from the start of the first run
+    epoch: int
+    schedules: Mapping[str, Any]
+    epochs: dict[float, float]  # the updates that lengths in epochs stood for
+    stale: bool  # the weights beside it are of a later evaluation
+
+
+def _mark(checkpoint: Path) -> str:
+    """What tells one evaluation's weights from the next's: the scores saved with them."""
+    meta = read_json(checkpoint / "meta.json")
+    scores = meta.get("performance") if isinstance(meta, dict) else None
+    return hashlib.sha256(json.dumps(scores, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def save_position(
+    checkpoint: Path,
+    step: int,
+    epoch: int,
+    schedules: Mapping[str, Any],
+    epochs: Mapping[float, float] | None = None,
+) -> None:
+    state = {
+        "version": POSITION_VERSION,
+        "step": step,
+        "epoch": epoch,
+        "evaluation": _mark(checkpoint),
+        "schedules": schedules,
+        "epochs": list((epochs or {}).items()),
+    }
+    write_text(checkpoint / FILE_NAME, json.dumps(state, indent=2) + "\n", force=True)
+
+
+def _pair(name: str, value: Any) -> tuple[float, float]:
+    numbers = check.each(name, value, check.non_negative)
+    return numbers[0], numbers[-1]
+
+
+def load_position(checkpoint: Path) -> Position | None:
+    """The checkpoint's state, or `None` if it was made without our logger."""
+    path = checkpoint / FILE_NAME
+    if not path.exists():
+        return None
+    try:
+        state = read_json(path)
+    except ScheduleError as error:
+        raise ScheduleError(
+            f"{error} Delete it and pass --step; plateau reductions are lost."
+        ) from None
+    try:
+        step, epoch, mark, schedules = states.fields(
+            state, POSITION_VERSION, "step", "epoch", "evaluation", "schedules"
+        )
+        if not isinstance(schedules, dict):
+            raise check.refuse("schedules", schedules, "is not a table of states.")
+        for saved in schedules.values():
+            check.whole("step", states.fields(saved, states.VERSION, "step", "plateaus")[0])
+        step, epoch = check.whole("step", step), check.whole("epoch", epoch)
+        pairs = check.each("epochs", state.get("epochs", []), _pair, empty=True)
+    except ScheduleError as error:
+        raise error.located(file=path) from None
+    return Position(step, epoch, schedules, dict(pairs), stale=mark != _mark(checkpoint))
+
+
+def last_step(checkpoint: Path, config: Any, saved: Position | None, step: int | None) -> int:
+    """The last update that a checkpoint's weights hold. `step` is what the user says it is."""
+    if saved is None and step is None:
+        raise ScheduleError(
+            "has no state from schedgen.Logger.v1, so it does not say where it stopped. Pass "
+            "--step with the # of the training table's row that has the scores in its meta.json "
+            "(max_steps if the run finished).",
+            file=checkpoint,
+        )
+    if saved is None:
+        return check.whole("step", step)
+    last = saved.step
+    if saved.stale:  # the weights are of the next evaluation, whose row was never printed
+        every = entry(load_config(config), "training.eval_frequency", DEFAULTS["eval_frequency"])
+        first = (find_logger(config) or ("", {}))[1].get("first_step", 0)
+        last += every - (last - first) % every
+        if step != last:
+            raise ScheduleError(
+                f"its state is of step {saved.step}, but its weights are of the next evaluation, "
+                "which the table does not show: the run was killed while saving. Pass --step "
+                f"{last}, or use model-best.",
+                file=checkpoint,
+            )
+    if step is not None and step != last:
+        raise check.refuse("step", step, f"contradicts the checkpoint's own step, {last}.")
+    return last

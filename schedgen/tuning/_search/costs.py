@@ -9,8 +9,8 @@ import numpy as np
 
 from ...configs import build
 from ...errors import ScheduleError
-from .. import _policy as policy
-from .._spacy.outlines import Outline
+from .. import policy
+from ..jobs import Outline
 from .records import Record
 
 _KNOWN_STEPS = 20_000  # after these, the batch size is taken to stay as it is

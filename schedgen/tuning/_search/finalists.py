@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
-from .. import _policy as policy
+from .. import policy
 from .records import Record, baseline_of
 
 

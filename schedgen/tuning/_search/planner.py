@@ -15,8 +15,8 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from .. import _policy as policy
-from .._spacy.settings import Settings
+from .. import policy
+from ..jobs import Settings
 from .costs import Costs
 from .finalists import Finalists, merit
 from .records import Record, Survey, baseline_of

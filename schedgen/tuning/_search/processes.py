@@ -19,7 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._spacy.jobs import Job
+from ..jobs import Job
 
 # Not `python -m`, which would import any file in the working folder that is named like a module.
 _START = (

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._spacy.outlines import Outline
-from .._spacy.settings import Settings
+from ..jobs import Outline, Settings
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from functools import partial
 from typing import Any
 
 from ...errors import ScheduleError
-from .. import _policy as policy
-from .._range.suggestions import OnProgress
-from .._spacy.jobs import Job
-from .._spacy.settings import Settings, rate_block
+from .. import policy
+from ..jobs import Job, Settings, rate_block
+from ..suggestions import OnProgress
 from . import processes
 from .costs import Costs
 from .planner import Planner

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
-from .._spacy.settings import Settings
+from ..jobs import Settings
 
 
 class Range(NamedTuple):

@@ -7,10 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..._core import arguments as check
-from .. import _policy as policy
-from .._range.valleys import significant
-from .._spacy.outlines import Outline
-from .._spacy.settings import Settings
+from .. import policy
+from ..jobs import Outline, Settings
+from ..range_test import significant
 from .sampling import Range
 
 SEARCHES = ("rate", "components", "dropout", "L2", "batch", "length")

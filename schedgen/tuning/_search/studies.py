@@ -16,8 +16,8 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
 from ...errors import ScheduleError, describe_error
-from .. import _policy as policy
-from .._spacy.settings import Settings
+from .. import policy
+from ..jobs import Settings
 from .processes import RunFailed
 from .records import Record
 

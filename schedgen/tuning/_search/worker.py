@@ -13,10 +13,10 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ...errors import explain
-from .. import _policy as policy
-from .._range.suggestions import for_pipeline
-from .._range.sweeps import Sweep
-from .._spacy.jobs import Job
+from .. import policy
+from ..jobs import Job
+from ..range_test import Sweep
+from ..suggestions import for_pipeline
 from .processes import RunFailed
 
 Report = Callable[[int, int], None]

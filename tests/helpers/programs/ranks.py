@@ -13,7 +13,7 @@ import torch
 from accelerate import Accelerator
 
 import schedgen as sg
-from schedgen._control.requests import Inbox
+from schedgen._run.folder import Inbox
 from schedgen.integrations.accelerate import per_update
 from schedgen.integrations.torch import Scheduler
 

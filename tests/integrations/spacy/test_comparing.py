@@ -10,7 +10,8 @@ from pipelines import PARSER, command, write_varied, write_varied_corpus
 
 import schedgen as sg
 from schedgen.integrations.spacy import compare, train
-from schedgen.integrations.spacy._scores import counts, noise
+from schedgen.integrations.spacy.training import comparing as counts
+from schedgen.integrations.spacy.training import comparing as noise
 
 spacy = pytest.importorskip("spacy")
 

@@ -30,7 +30,7 @@ from support import FIXTURES
 import schedgen as sg
 from schedgen._config.overrides import command_line
 from schedgen.analysis import check, plot
-from schedgen.analysis._model.histories import read_history
+from schedgen.analysis.series import read_history
 from schedgen.integrations.spacy import cooldown, train
 
 spacy = pytest.importorskip("spacy")

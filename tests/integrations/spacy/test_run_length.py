@@ -19,9 +19,9 @@ from pipelines import (
 from support import CONFIGS, ROOT, python
 
 import schedgen as sg
-from schedgen._config.sections import entry
+from schedgen._config.reading import entry
 from schedgen.integrations.spacy import resume, train
-from schedgen.integrations.spacy._length.limits import SpacyRun
+from schedgen.integrations.spacy.length import SpacyRun
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow

@@ -23,7 +23,7 @@ from pipelines import (
 from support import PROGRAMS, python
 
 import schedgen as sg
-from schedgen._control import controller
+from schedgen._run import control as controller
 from schedgen.integrations.spacy import cooldown, train
 
 spacy = pytest.importorskip("spacy")

@@ -31,8 +31,8 @@ from support import FIXTURES, PROGRAMS, python
 
 import schedgen as sg
 from schedgen.integrations.spacy import train
-from schedgen.integrations.spacy._trainer import state as run_state
-from schedgen.integrations.spacy._trainer.folder import RunFolder
+from schedgen.integrations.spacy.training import snapshot as run_state
+from schedgen.integrations.spacy.training.saving import RunFolder
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow

@@ -1,1 +1,0 @@
-"""A config's schedules, and their values over the run."""

@@ -1,1 +1,0 @@
-"""The rules of `check`, each beside its fixes."""

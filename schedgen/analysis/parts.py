@@ -1,0 +1,305 @@
+"""The hyperparameters that a config schedules, and what is known of their run."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from .._config.reading import RATE_KEYS, RATE_SECTION, entry, is_block, walk
+from .._core import arguments
+from .._core.arguments import MAX_STEP
+from .._core.calls import fitted, needs
+from .._core.lengths import Needs, RunLength
+from ..configs import build
+from ..errors import ScheduleError, brief
+from ..integrations.spacy.callbacks import read_settings
+from ..integrations.spacy.config import (
+    DEFAULTS,
+    DROPOUT,
+    NO_EVALUATIONS,
+    component_blocks,
+    find_callback,
+    is_for_spacy,
+    max_steps_for,
+    scheduled,
+    updates_of,
+)
+from ..integrations.spacy.length import SpacyRun, counted_run
+from ..schedule import Schedule
+
+_EPOCHS_IN_A_RUN = (10, 100, 1000, 1)  # where neither length is known, the likeliest first
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's limits. Only a spaCy config has defaults for them."""
+
+    length: SpacyRun
+    spacy: bool = False
+    patience: int = 0
+    eval_frequency: int = 1
+    steps: int | None = None  # the length of a run that is not spaCy's, if the caller gave it
+    assumed: str | None = None  # what was made up, in words
+    built: dict[Any, Any] = field(default_factory=dict)  # for `build`; shared with its variants
+
+    @property
+    def max_epochs(self) -> int:
+        return self.length.max_epochs
+
+    @property
+    def knows_epochs(self) -> bool:
+        return self.length.nlp is not None or self.length.steps_per_epoch is not None
+
+    @property
+    def epochs_may_end_it(self) -> bool:
+        """Whether it may stop before `updates`, at the end of epochs of unknown length."""
+        return self.length.epochs_may_end_it and not self.knows_epochs
+
+    @property
+    def updates(self) -> int | None:
+        """The most updates that it is known to make."""
+        if self.epochs_may_end_it:
+            found = updates_of(self.length.max_steps)
+        else:
+            found = self.steps or self.length.updates()
+        return found and min(found, MAX_STEP)
+
+    @property
+    def has_end(self) -> bool:
+        return self.updates is not None or self.max_epochs > 0
+
+    @property
+    def endless(self) -> bool:
+        return self.spacy and not self.has_end and not self.patience
+
+    def at(self, section: str) -> RunLength:
+        """What "100%" and "1 epoch" refer to in `section`."""
+        if section.startswith("pretraining."):
+            return RunLength()
+        if self.spacy or (self.has_end and not self.steps):
+            return self.length.at(section)
+        return RunLength(self.steps, self.length.steps_per_epoch)
+
+    def of_section(self, config: Mapping[str, Any], section: str) -> Run:
+        """`[distillation]` is a run of its own, with limits of its own."""
+        if not section.startswith("distillation."):
+            return self
+        own = {key: entry(config, f"distillation.{key}", 0) for key in ("max_epochs", "max_steps")}
+        return read_run({"training": own}, self.length.steps_per_epoch)  # type: ignore[arg-type]
+
+    def lasting(self, updates: int) -> Run:
+        changed = self.changed({"max_steps": max_steps_for(updates), "max_epochs": 0})
+        return changed if self.spacy else replace(changed, steps=updates)
+
+    def changed(self, limits: Mapping[str, int]) -> Run:
+        """The same run with other values under `[training]`."""
+        length = copy.copy(self.length)  # it keeps the epochs that were counted
+        length.max_steps = limits.get("max_steps", length.max_steps)
+        length.max_epochs = limits.get("max_epochs", length.max_epochs)
+        return replace(self, length=length, patience=limits.get("patience", self.patience))
+
+    def possible(self, needs: Needs, section: str = "") -> list[Run]:
+        """This run, if it tells all that is needed. Otherwise some that it could be, each of
+        which says what was assumed. The likeliest comes first."""
+        if section.startswith("pretraining."):
+            return [self]
+        epoch = self.length.lacks_epochs(needs, section)
+        total = needs.total and not self.spacy and not self.has_end
+        if not epoch and not total:
+            return [self]
+
+        def assuming(epochs: int, steps_per_epoch: int) -> Run:
+            run, words = self, []
+            if total:
+                run = replace(run, steps=epochs * steps_per_epoch)
+                words += [f"The run is assumed to be {run.steps:,} steps; pass --steps"]
+            if epoch:
+                run = replace(run, length=run.length.assuming(steps_per_epoch))
+                how = "--count or --steps-per-epoch" if self.spacy else "--steps-per-epoch"
+                words += [f"An epoch is assumed to be {steps_per_epoch:,} steps; pass {how}"]
+            return replace(run, assumed=" ".join(f"{w} for its real length." for w in words))
+
+        def length(epochs: int, steps_per_epoch: int) -> RunLength:
+            return assuming(epochs, steps_per_epoch).at(section)
+
+        for epochs in _EPOCHS_IN_A_RUN:
+            if found := needs.possible_epochs(partial(length, epochs)):
+                return [assuming(epochs, steps_per_epoch) for steps_per_epoch in found]
+        return [assuming(10, 1000)]
+
+
+def read_run(
+    config: Mapping[str, Any], steps_per_epoch: int | None = None, count: bool = False
+) -> Run:
+    """The run of a config from `load_filled`. With `count`, spaCy counts its epochs."""
+    if steps_per_epoch is not None:
+        steps_per_epoch = arguments.whole("steps_per_epoch", steps_per_epoch, least=1)
+        if count:
+            raise ScheduleError("got both --count and --steps-per-epoch. Choose one.")
+    spacy = is_for_spacy(config)
+    limits = {key: _limit(config, key, default * spacy) for key, default in DEFAULTS.items()}
+    training = config.get("training")
+    config = {
+        **config,
+        "training": {**(training if isinstance(training, Mapping) else {}), **limits},
+    }
+    length = counted_run(config) if count else SpacyRun(config, steps_per_epoch=steps_per_epoch)
+    if not spacy:
+        return Run(length)
+    return Run(length, True, limits["patience"], abs(limits["eval_frequency"]) or 1)
+
+
+def _limit(config: Mapping[str, Any], key: str, default: int) -> int:
+    """A limit's value or, where spaCy would reject it, the one that was meant."""
+    value = entry(config, f"training.{key}", default)
+    if type(value) is int:
+        return value
+    try:
+        return arguments.whole(key, arguments.from_text(value) if type(value) is str else value)
+    except ScheduleError:
+        return default
+
+
+def rejected_limits(config: Mapping[str, Any]) -> Iterator[str]:
+    for key, default in DEFAULTS.items():
+        value = entry(config, f"training.{key}", default)
+        if key == "eval_frequency" and type(value) is int and not value:
+            yield NO_EVALUATIONS
+        elif type(value) is not int:
+            yield (
+                f"{key}={brief(value)} is not a whole number that spaCy takes. Write plain digits, "
+                "with no point, comma, underscore or comment."
+            )
+
+
+class Built(NamedTuple):
+    schedule: Schedule
+    thaw: int = 0  # a component is frozen before this step
+
+
+@dataclass(frozen=True)
+class Part:
+    """One hyperparameter: a block, a list or a number."""
+
+    section: str
+    role: str
+    value: Any
+
+    @property
+    def is_schedule(self) -> bool:
+        return isinstance(self.value, (Mapping, list, Schedule))
+
+    def fits(self, run: Run) -> Iterator[tuple[Built, Run]]:
+        """It fitted to `run` or, if that lacks a length, to each run that it could be."""
+        schedule = build(self.value, self.section, run.built)
+        for each in run.possible(needs(schedule), self.section):
+            yield Built(fitted(schedule, each.at(self.section))), each
+
+
+@dataclass(frozen=True)
+class ComponentPart(Part):
+    """A component's resulting rate, or its `L2` or `dropout`. `value` holds all its settings."""
+
+    name: str
+    home: str  # the section of the settings
+    key: str | None  # `None` for the rate
+    base: Any  # the optimizer's rate
+
+    def fits(self, run: Run) -> Iterator[tuple[Built, Run]]:
+        written = read_settings(self.value, self.home)
+        follows = self.key is None and "learn_rate" not in written.schedules
+        base = build(self.base if follows else 1, RATE_SECTION, run.built)
+        for each in run.possible(written.needs | needs(base), self.section):
+            length = each.at(self.section)
+            own = written.fit(length)
+            schedule = own.schedules[self.key] if self.key else own.rate(fitted(base, length))
+            yield Built(schedule, own.frozen_steps), each
+
+
+def read_parts(config: Mapping[str, Any]) -> list[Part]:
+    """The schedules. One that is defined aside and referred to counts where it is used."""
+    found = dict(scheduled(config))
+    used = {name: b for name, b in found.items() if name.startswith(("training.", "pretraining."))}
+    homes = tuple(f"{section}." for _, section, _ in component_blocks(config))
+    return [
+        Part(section, role(config, section), block)
+        for section, block in found.items()
+        if (section in used or block not in used.values()) and not section.startswith(homes)
+    ] + list(_component_parts(config))
+
+
+def _component_parts(config: Mapping[str, Any]) -> Iterator[ComponentPart]:
+    base = _as_spacy_reads(entry(config, RATE_SECTION))
+    known = is_block(base) or isinstance(base, (int, float, str, list))
+    for name, home, settings in component_blocks(config):
+        kind = "rate" if known or entry(settings, "learn_rate") is not None else "positive"
+        yield ComponentPart(home, kind, settings, name, home, None, base if known else 1)
+        for key in ("L2", "dropout"):
+            if entry(settings, key) is not None:
+                section = f"{home}.{key}"
+                yield ComponentPart(section, role(config, section), settings, name, home, key, None)
+
+
+def plain_parts(config: Mapping[str, Any]) -> Iterator[Part]:
+    """Plain values where a schedule could stand: they have the same limits."""
+    dropout, _ = find_callback(config, DROPOUT) or (None, None)
+    for section, values in walk(config):
+        if section in ("training", "training.optimizer", "training.batcher", dropout):
+            for key, value in values.items():
+                played = section == dropout and key == "schedule" and not isinstance(value, list)
+                value = value if played else _as_spacy_reads(value)
+                part = Part(f"{section}.{key}", role(config, f"{section}.{key}"), value)
+                plain = isinstance(value, (int, float, str)) and part.role != "other"
+                if plain or (played and not is_block(value)):
+                    yield part
+
+
+def _as_spacy_reads(value: Any) -> Any:
+    """Where spaCy accepts `true` or `false` for a number, it means 1 or 0."""
+    return int(value) if isinstance(value, bool) else value
+
+
+def role(config: Mapping[str, Any], section: str) -> str:
+    """What the values drive, such as "rate", "batch" or "dropout". It decides their range."""
+    parent, _, key = section.rpartition(".")
+    if key in RATE_KEYS:
+        return "rate"
+    if key in ("beta1", "beta2", "momentum"):
+        adam = entry(config, f"{parent}.@optimizers") == "Adam.v1"
+        needed = key == "beta1" and adam and entry(config, f"{parent}.beta2") != 0
+        return "adam-beta1" if needed else "beta"
+    if key == "eps" and entry(config, f"{parent}.@optimizers") in ("Adam.v1", "RAdam.v1"):
+        return "adam-eps"
+    if key == "dropout" or (key == "schedule" and entry(config, f"{parent}.@callbacks") == DROPOUT):
+        return "dropout"
+    if key == "batch_size" or (key == "size" and parent.endswith("batcher")):
+        return "batch"
+    return "positive" if key in ("eps", "L2", "grad_clip", "weight_decay") else "other"
+
+
+class Expression(NamedTuple):
+    """A whole block, as `schedgen config` takes it."""
+
+    text: str
+
+
+Fix = dict[str, Any]
+"""New values by dotted name."""
+
+
+def blocks_in(part: Part) -> list[tuple[str, Any]]:
+    found = walk(part.value, part.section) if isinstance(part.value, Mapping) else ()
+    return [(section, block) for section, block in found if is_block(block)]
+
+
+def in_training(limits: Mapping[str, int]) -> Fix:
+    return {f"training.{key}": value for key, value in limits.items()}
+
+
+def usual_rate(peak: float, run: Run) -> Expression:
+    if run.has_end:
+        return Expression(f'warmup_linear({peak:.3g}, "10%", "100%")')
+    return Expression(f"warmup({peak:.3g}, 250)")

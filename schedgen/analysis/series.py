@@ -1,0 +1,241 @@
+"""What `show` and `plot` draw: schedules, and what runs have done so far."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._config.reading import RATE_SECTION, ConfigSource, entry, require
+from .._core import arguments
+from .._core.calls import curve_of, fitted, needs
+from .._run import history
+from ..errors import ScheduleError
+from ..expressions import parse
+from ..integrations.spacy.config import load_filled
+from ..integrations.spacy.training import snapshot as run_state
+from ..integrations.spacy.training.saving import HISTORY, RunFolder
+from ..schedule import Schedule, ScheduleLike, as_schedule
+from .parts import ComponentPart, Part, Run, read_parts, read_run, role
+from .traces import Trace, boundaries, natural_steps, trace
+
+Drawable = ConfigSource | ScheduleLike
+
+_LAZY_STEPS = 10**7 + 1
+
+
+@dataclass(frozen=True)
+class Series:
+    source: str
+    section: str  # empty for an expression
+    schedule: Schedule
+    role: str = "other"
+    updates: int | None = None  # the run's length
+    assumed: str | None = None  # the length that was made up, in words
+    component: str | None = None
+
+    @property
+    def unit(self) -> str:
+        """A batcher draws sizes at a pace of its own."""
+        return "draw" if self.role == "batch" else "step"
+
+    @property
+    def quantity(self) -> str:
+        """Series of one quantity share a panel."""
+        named = {"batch": "batch size", "dropout": "dropout", "rate": "learn_rate"}
+        return named.get(self.role, self.section.rpartition(".")[2])
+
+    def trace(self, steps: int | None = None, *, thin: bool = True) -> Trace:
+        """Its first `steps` values: by default the run's, or else as many as it takes."""
+        total = self.updates if steps is None else arguments.whole("steps", steps, least=1)
+        curve = curve_of(self.schedule)
+        found = trace(curve, total or natural_steps(curve), lazy_limit=_LAZY_STEPS, thin=thin)
+        if found.failure:
+            raise ScheduleError(found.failure, file=self.source, section=self.section)
+        return found
+
+
+def read_series(
+    sources: Iterable[Drawable],
+    *,
+    section: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    steps_per_epoch: int | None = None,
+    count: bool = False,
+) -> list[Series]:
+    """Each source's series. An expression's lengths refer to `steps`, or the first config's run."""
+    steps = None if steps is None else arguments.whole("steps", steps, least=1)
+    sources, by_place, runs = list(sources), {}, []
+    for place, source in enumerate(sources):
+        if isinstance(source, (str, os.PathLike, Mapping)) and not _is_expression(source):
+            name = "config" if isinstance(source, Mapping) else str(source)
+            config = load_filled(source, overrides)
+            try:
+                run = read_run(config, steps_per_epoch, count)
+                runs.append(
+                    run.lasting(steps) if steps and not run.has_end and not run.spacy else run
+                )
+                by_place[place] = list(_of_config(name, config, runs[-1], section))
+            except ScheduleError as error:
+                raise error.located(file=name) from None
+    if count and not runs:
+        raise ScheduleError("--count needs a spaCy config. Name one, or pass --steps-per-epoch.")
+    run = next((run for run in runs if run.has_end), None) or read_run({}, steps_per_epoch)
+    run = run.lasting(steps) if steps and not run.has_end else run
+    return [
+        each
+        for place, source in enumerate(sources)
+        for each in by_place.get(place) or [_of_schedule(source, run)]
+    ]
+
+
+def _of_schedule(source: Any, run: Run) -> Series:
+    schedule = parse(source) if isinstance(source, str) else as_schedule(source)
+    run = run.possible(needs(schedule))[0]
+    name = source if isinstance(source, str) else repr(schedule)
+    return Series(name, "", fitted(schedule, run.at("")), assumed=run.assumed)
+
+
+def _of_config(
+    name: str, config: Mapping[str, Any], run: Run, section: str | None
+) -> Iterator[Series]:
+    for part in sorted(_chosen(config, section), key=lambda part: part.role != "rate"):
+        built, used = next(part.fits(run))
+        updates = None if part.section.startswith("pretraining.") else used.updates
+        component = part.name if isinstance(part, ComponentPart) else None
+        yield Series(
+            name, part.section, built.schedule, part.role, updates, used.assumed, component
+        )
+
+
+def _chosen(config: Mapping[str, Any], section: str | None) -> list[Part]:
+    parts, rate = read_parts(config), entry(config, RATE_SECTION)
+    if isinstance(rate, (int, float)) and any(isinstance(part, ComponentPart) for part in parts):
+        parts.insert(0, Part(RATE_SECTION, "rate", rate))  # for the other components
+    if section is not None:
+        inside = [part for part in parts if f"{part.section}.".startswith(f"{section}.")]
+        return inside or [Part(section, role(config, section), require(config, section))]
+    if not parts:
+        raise ScheduleError("has no @schedules block. To see a plain value, pass --section.")
+    return parts
+
+
+def _is_expression(source: object) -> bool:
+    """A file wins. What is missing but looks like a path is reported as a missing file."""
+    if not isinstance(source, str) or os.path.exists(source) or source.endswith(".cfg"):
+        return False
+    return bool(re.search(r"[(\[]|^[-+.\d\s]+(e[-+]?\d+)?$", source))
+
+
+_MOST_TURNS = 100
+
+
+def summarize(series: Series, seen: Trace) -> dict[str, Any]:
+    """Plain JSON types. These keys are the output of `schedgen show --json`."""
+    top = int(seen.values.argmax())
+    return {
+        "source": series.source,
+        "section": series.section,
+        "schedule": repr(series.schedule),
+        "unit": series.unit,
+        "steps": seen.total,
+        "coverage": seen.coverage,
+        "assumed": series.assumed,
+        "first": float(seen.values[0]),
+        "peak": float(seen.values[top]),
+        "peak_step": int(seen.steps[top]),
+        "last": float(seen.values[-1]),
+        "last_step": seen.covered - 1,
+        "phases": _phases(series, seen),
+    }
+
+
+@np.errstate(over="ignore")
+def _phases(series: Series, seen: Trace) -> list[dict[str, Any]]:
+    curve = curve_of(series.schedule)
+    edges = set(seen.steps.searchsorted(boundaries(curve, seen.covered - 1)).tolist())
+    if curve.lazy:  # a plain generator tells nothing of its parts, so go by where it turns
+        turns = np.flatnonzero(np.diff(np.sign(np.diff(seen.values)))) + 1
+        edges |= set(turns[:_MOST_TURNS].tolist())
+    phases = []
+    for low, high in itertools.pairwise([0, *sorted(edges), len(seen.values)]):
+        values = seen.values[low:high]
+        rises, falls = (np.diff(values) > 0).any(), (np.diff(values) < 0).any()
+        phases.append(
+            {
+                "kind": ("varies" if falls else "rises")
+                if rises
+                else ("falls" if falls else "holds"),
+                "first_step": int(seen.steps[low]),
+                "last_step": int(seen.steps[high - 1]),
+                "first": float(values[0]),
+                "last": float(values[-1]),
+            }
+        )
+    return phases
+
+
+Lines = dict[str, tuple[list[int], list[float]]]
+"""By name, the steps and the values."""
+
+
+def are_runs(sources: Sequence[Any]) -> bool:
+    found = [isinstance(s, (str, os.PathLike)) and os.path.isdir(_folder_of(s)) for s in sources]
+    if any(found) and not all(found):
+        raise ScheduleError("got both runs and schedules, which share no axis. Give one kind.")
+    return any(found)
+
+
+def _folder_of(path: Any) -> Any:
+    return Path(path).parent if os.path.basename(path) == HISTORY else path
+
+
+def read_history(path: Any) -> dict[str, Any]:
+    """Plain JSON types. These keys are the output of `schedgen show RUN --json`."""
+    path = _folder_of(path)
+    folder = RunFolder(path)
+    is_going, saved = folder.inbox.is_going(), None
+    if folder.state.exists():
+        saved = run_state.read(folder.state, "Move it away to see the history.", weights=False)
+    elif not (is_going or Path(path, HISTORY).exists()):
+        raise ScheduleError("is not a run. Name the --output of schedgen train.", file=path)
+    rows = history.read(folder.path, saved.progress["results"] if saved else ())
+    if saved and saved.ended is None and rows and not rows[-1]["values"]:
+        rows[-1]["values"] = saved.used if rows[-1]["step"] == saved.progress["step"] else {}
+    scored = [(row["score"], row["step"]) for row in rows if row["score"] is not None]
+    states = saved.schedules.items() if saved else ()
+    rates = [state.get("changes", []) for name, state in states if name.endswith("learn_rate")]
+    ended = {True: "finished", False: "stopped", None: "not going"}[saved.ended if saved else None]
+    return {
+        "run": str(path),
+        "status": "going" if is_going else ended,
+        "step": saved.progress["step"] if saved else None,
+        "best": dict(zip(("score", "step"), max(scored), strict=True)) if scored else None,
+        "to_beat": saved.options.to_beat if saved else None,
+        "changes": max([[c for row in rows for c in row["changes"]], *rates], key=len),
+        "history": rows,
+    }
+
+
+def panels(run: dict[str, Any]) -> dict[str, Lines]:
+    """The score, the losses and the rates. Step 0's loss is left out: it is of one batch alone."""
+    found: dict[str, Lines] = {"score": {}, "loss": {}, "rate": {}}
+    for row in run["history"]:
+        rates = {name: v for name, v in row["values"].items() if name.endswith("learn_rate")}
+        losses = row["losses"] if row["step"] else {}
+        for lines, values in zip(
+            found.values(), ({"score": row["score"]}, losses, rates), strict=True
+        ):
+            for name, value in values.items():
+                if value is not None:
+                    steps, heights = lines.setdefault(name, ([], []))
+                    steps.append(row["step"])
+                    heights.append(value)
+    return found

@@ -1,0 +1,307 @@
+"""The rules about how spaCy treats a config, and a schedule where it stands in it."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import math
+import os
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from .._config.files import PathLike
+from .._config.reading import RATE_SECTION, entry, read_config, walk
+from .._core.calls import Call, call_of, curve_of
+from .._core.curves import Curve
+from .._core.lazy import Remembered
+from ..errors import brief
+from ..integrations.spacy import config as mistakes
+from ..integrations.spacy.callbacks import components, dropout
+from ..integrations.spacy.config import (
+    COMPONENTS,
+    DEFAULTS,
+    DROPOUT,
+    LOGGER,
+    SIZE_SECTION,
+    component_blocks,
+    component_problem,
+    find_logger,
+    pretrained_encoders,
+)
+from ..integrations.spacy.loggers import logger
+from ..integrations.spacy.schema import UNUSED, Objection, OwnHooks, objections
+from ..schedule import Schedule
+from .findings import Problem
+from .parts import (
+    Built,
+    ComponentPart,
+    Fix,
+    Part,
+    Run,
+    blocks_in,
+    in_training,
+    rejected_limits,
+    usual_rate,
+)
+from .traces import trace
+
+_HOOKS: OwnHooks = {LOGGER: logger, DROPOUT: dropout, COMPONENTS: components}
+_RULE_FOR = {"rejected": "build", "unportable": "unportable", "unchecked": "coverage"}
+_TOO_HIGH_AT_ONCE = 5e-4  # for a pretrained transformer under Adam: ten times the usual peak
+_TOO_HIGH = 3e-3
+_TRANSFORMER_PEAK = 5e-5
+_FIRST_STEPS = 20_000
+_TINY = 1000  # bytes
+
+
+def as_problem(objection: Objection) -> Problem:
+    return Problem(_RULE_FOR[objection.kind], objection.message)
+
+
+def judge_config(config: Mapping[str, Any], run: Run) -> Iterator[tuple[str, Problem]]:
+    """What spaCy would reject, ignore or make nothing of, each problem with its section."""
+    yield from (("training", Problem("build", message)) for message in rejected_limits(config))
+    yield from ((each.section, as_problem(each)) for each in objections(config, _HOOKS))
+    for name, section, settings in component_blocks(config):
+        if message := component_problem(config, name, settings):
+            yield section, Problem("component", message)
+    # A part of a config, or a length that only `--steps` gives, tells nothing of evaluations.
+    is_whole = "nlp" in config or entry(config, "training.eval_frequency") is not None
+    is_known = is_whole and entry(config, "training.max_steps") == run.length.max_steps
+    untrained = [
+        mistakes.negative_patience(run.patience),
+        mistakes.never_evaluated(run.updates if is_known else None, run.eval_frequency),
+        mistakes.EMPTY_DEV_SET
+        if _is_empty_corpus(entry(config, "corpora.dev.path") or entry(config, "paths.dev"))
+        else None,
+    ]
+    yield from (("training", Problem("untrained", message)) for message in untrained if message)
+    yield from _without_effect(config)
+
+
+def _is_empty_corpus(path: Any) -> bool:
+    """A `.spacy` file is msgpack under zlib, and one without documents is tiny."""
+    if not isinstance(path, str) or not os.path.exists(path):
+        return False
+    import srsly  # slow to import
+
+    files = Path(path).rglob("*.spacy") if os.path.isdir(path) else [Path(path)]
+    try:
+        return all(
+            0 < file.stat().st_size < _TINY
+            and not srsly.msgpack_loads(zlib.decompress(file.read_bytes()))["lengths"]
+            for file in files
+        ) and (path.endswith(".spacy") or not any(Path(path).iterdir()))
+    except (OSError, ValueError, KeyError, TypeError, zlib.error):
+        return False
+
+
+def _without_effect(config: Mapping[str, Any]) -> Iterator[tuple[str, Problem]]:
+    for section, block in walk(config):
+        for (name, key), default in UNUSED.items():
+            if block.get("@schedules") == name and block.get(key, default) not in (
+                default,
+                str(default),
+            ):
+                message = f"thinc's {name} never reads {key} = {brief(block[key])}."
+                yield section, Problem("no-effect", message, f"Set {key} = {default}.")
+    if entry(config, "training.optimizer.use_averages") is True:
+        for name in pretrained_encoders(config)[:1]:
+            message = f"thinc never averages a transformer, so use_averages leaves {name!r} out."
+            advice = "Set use_averages = false. schedgen train --auto averages every weight."
+            yield "training.optimizer", Problem("no-effect", message, advice)
+
+
+def judge_file(path: PathLike) -> Iterator[Problem]:
+    text = read_config(path, verbatim=True)
+    if text.startswith("\ufeff"):
+        cause = "it begins with a byte-order mark"
+    elif found := re.search("[\udc80-\udcff]", text):
+        cause = f"line {len(text[: found.end()].splitlines())} is not UTF-8"
+    else:
+        return
+    yield Problem(
+        "encoding",
+        f"spacy train cannot read this file: {cause}.",
+        "Save it as UTF-8, without a byte-order mark.",
+    )
+
+
+def judge_place(config: Mapping[str, Any], part: Part, built: Built, run: Run) -> Iterator[Problem]:
+    first = built.schedule.value
+    if part.section.startswith("pretraining.optimizer."):
+        yield Problem(
+            "pretraining",
+            f"spacy pretrain never advances a schedule, so this stays at {first:.4g}.",
+            "Write a plain number.",
+        )
+    batcher = str(entry(config, "training.batcher.@batchers", "batch_by_words"))
+    discards = entry(config, "training.batcher.discard_oversize") is True
+    counts_words = "batch_by_words" in batcher or "batch_by_padded" in batcher
+    small = part.section == SIZE_SECTION and counts_words and first < 10
+    if small and (discards or (part.is_schedule and "batch_by_words" in batcher)):
+        fate = "are discarded" if discards else "make a batch of their own"
+        yield Problem(
+            "small-batches",
+            f"this batcher counts words, so at a size of {first:.4g} most documents {fate}.",
+            "Raise it to 100 or more, or count documents with spacy.batch_by_sequence.v1.",
+        )
+    if encoders := encoders_of(config, part):
+        yield from _transformer_rate(encoders[0], built, run)
+
+
+def encoders_of(config: Mapping[str, Any], part: Part) -> list[str]:
+    """The pretrained transformers that Adam trains at this rate."""
+    if part.role != "rate" or "Adam" not in str(entry(config, "training.optimizer.@optimizers")):
+        return []
+    encoders = pretrained_encoders(config)
+    if isinstance(part, ComponentPart):
+        return [name for name in encoders if name == part.name]
+    own = {name for name, _, _ in component_blocks(config)}
+    return [name for name in encoders if name not in own and part.section == RATE_SECTION]
+
+
+def _transformer_rate(name: str, built: Built, run: Run) -> Iterator[Problem]:
+    steps = min(run.updates or _FIRST_STEPS, built.thaw + _FIRST_STEPS)
+    values = trace(curve_of(built.schedule), steps)
+    rates = values.values[values.values > 0]
+    if len(rates) and rates[0] >= _TOO_HIGH_AT_ONCE:
+        how = f"starts at a rate of {rates[0]:.3g} with no warmup"
+    elif len(rates) and rates.max() >= _TOO_HIGH:
+        how = f"reaches a rate of {rates.max():.3g}"
+    else:
+        return
+    yield Problem(
+        "transformer-rate",
+        f"the pretrained transformer in {name!r} {how}, which can destroy what it has learnt.",
+        "Warm up to a peak of about 0.00005.",
+    )
+
+
+def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
+    if rule != "transformer-rate":
+        return
+    if not isinstance(part, ComponentPart):
+        yield {part.section: usual_rate(_TRANSFORMER_PEAK, run)}
+    elif part.value.get("learn_rate") is not None:
+        yield {f"{part.section}.learn_rate": _TRANSFORMER_PEAK}
+    else:
+        base, _ = next(Part(RATE_SECTION, "rate", part.base).fits(run))
+        peak = trace(curve_of(base.schedule), DEFAULTS["max_steps"]).values.max()
+        yield {f"{part.section}.scale": float(f"{_TRANSFORMER_PEAK / peak:.1g}")}
+
+
+_MOST_OBJECTS = 1000
+
+
+def hidden(schedule: Schedule) -> Iterator[Problem]:
+    where = _hider(call_of(schedule))
+    if where or _in_iterator(curve_of(schedule)):
+        yield Problem(
+            "plateau-hidden",
+            f"a plateau is inside {f'{where}, ' if where else ''}a plain generator, where no score "
+            "can reach it.",
+            "Put the plateau outside, or join the parts with schedgen.chain.v1.",
+        )
+
+
+def _hider(call: Call) -> str | None:
+    children = call.children()
+    if len(call.curve.trackers) < len({t for child in children for t in child.curve.trackers}):
+        return call.origin.name
+    return next(filter(None, map(_hider, children)), None)
+
+
+def _in_iterator(curve: Curve) -> bool:
+    """Whether a raw iterator holds a plateau that the schedule around it does not know of."""
+    curves, held = [curve], []
+    while curves:
+        part = curves.pop()
+        curves += [child for child in part.children if child.lazy]
+        held += [part.iterator] if isinstance(part, Remembered) else []
+    for _, item in zip(range(_MOST_OBJECTS), held, strict=False):  # `held` grows on the way
+        if isinstance(item, Schedule):
+            if set(curve_of(item).trackers) - set(curve.trackers):
+                return True
+        elif inspect.isgenerator(item):
+            held += inspect.getgeneratorlocals(item).values()
+        elif isinstance(item, (Iterator, tuple, list)):
+            held += gc.get_referents(item)[:_MOST_OBJECTS]
+    return False
+
+
+def _patience_needed(schedule: Schedule, run: Run) -> int:
+    """A value for `training.patience` that lets every plateau reduce the value and see a gain."""
+    misses = max(tracker.patience * tracker.average for tracker in curve_of(schedule).trackers)
+    return (misses + 2) * run.eval_frequency
+
+
+def in_spacy(
+    config: Mapping[str, Any], section: str, schedule: Schedule, run: Run, trainer: str
+) -> Iterator[Problem]:
+    if not curve_of(schedule).trackers or not section.startswith(("training.", "pretraining.")):
+        return
+    _, logger = find_logger(config) or ("", None)
+    if section.startswith("pretraining."):
+        yield Problem(
+            "plateau-unfed", "spacy pretrain reports no score to a plateau.", "Remove it."
+        )
+        return
+    if logger is None and trainer == "spacy":
+        yield Problem(
+            "plateau-unfed",
+            "under spacy train no score reaches this plateau, so it never reduces the value.",
+            f'Either put @loggers = "{LOGGER}" under [training.logger], or train with schedgen '
+            "train and check with --trainer schedgen.",
+        )
+    on_score = (logger or {}).get("metric", "score") == "score"
+    for tracker in curve_of(schedule).trackers:
+        if tracker.mode == "min" and on_score:
+            yield Problem(
+                "plateau-mode",
+                'mode = "min" waits for the score to fall, so it reduces the value while the '
+                "model improves.",
+                'Write mode = "max".',
+            )
+        misses = tracker.patience * tracker.average
+        wait = misses * run.eval_frequency
+        if tracker.ending:
+            yield from _cooldown_cut_short(tracker.ending[0], wait, run, trainer)
+        elif 0 < run.patience <= wait:
+            # With a margin or another metric, the plateau can miss while spaCy sees a gain.
+            always = on_score and not (tracker.atol or tracker.rtol)
+            yield Problem(
+                "plateau-late" if always else "early-stopping",
+                f"the first reduction takes {misses} evaluations without a gain, or {wait:,} "
+                f"steps, but training.patience = {run.patience} "
+                f"{'always stops' if always else 'can stop'} the run by then.",
+                f"Raise that to {_patience_needed(schedule, run)} or more.",
+            )
+
+
+def _cooldown_cut_short(fraction: float, wait: int, run: Run, trainer: str) -> Iterator[Problem]:
+    """`schedgen train` turns early stopping off during a cooldown. `spacy train` cannot."""
+    longest = 0 if trainer == "schedgen" else fraction * (run.updates or math.inf) + 1
+    if 0 < run.patience < wait + longest:
+        is_sure = run.patience < wait + min(longest, 1)
+        when = "ends the run before it begins" if is_sure else "can end the run in the middle of it"
+        yield Problem(
+            "plateau-late" if is_sure else "early-stopping",
+            f"the cooldown begins after {wait:,} steps without a gain, and training.patience = "
+            f"{run.patience} {when}.",
+            "Set that to 0: the cooldown ends the run.",
+        )
+
+
+def plateau_fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
+    if built is None or not curve_of(built.schedule).trackers:
+        return
+    if rule == "plateau-mode":
+        yield {f"{s}.mode": "max" for s, block in blocks_in(part) if block.get("mode") == "min"}
+    elif rule in ("plateau-late", "early-stopping") and run.spacy:
+        if any(tracker.ending for tracker in curve_of(built.schedule).trackers):
+            yield in_training({"patience": 0})
+        yield in_training({"patience": _patience_needed(built.schedule, run)})

@@ -1,1 +1,0 @@
-"""The parts of `Scheduler`, and what the trainers that are built on torch have in common."""

@@ -1,1 +1,0 @@
-"""An optimizer's parameter groups: which schedule sets which number, and writing it there."""

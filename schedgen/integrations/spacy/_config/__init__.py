@@ -1,1 +1,0 @@
-"""What a spaCy config says. Nothing here imports spaCy."""

@@ -1,1 +1,0 @@
-"""The logger and the callbacks, which also work under plain `spacy train`."""

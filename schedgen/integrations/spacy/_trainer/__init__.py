@@ -1,1 +1,0 @@
-"""Our training loop, with its batches, its state and its folder."""

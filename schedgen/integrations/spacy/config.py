@@ -1,0 +1,256 @@
+"""What a spaCy config says, read without importing spaCy."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..._config.reading import ConfigSource, entry, find_blocks, load, walk
+from ...errors import ScheduleError, suggest
+
+LOGGER = "schedgen.Logger.v1"
+DROPOUT = "schedgen.dropout.v1"
+COMPONENTS = "schedgen.components.v1"
+CALLBACK_SECTION = "training.before_update"
+DROPOUT_SECTION = f"{CALLBACK_SECTION}.schedule"
+SIZE_SECTION = "training.batcher.size"
+DEFAULTS = {"max_steps": 20000, "max_epochs": 0, "patience": 1600, "eval_frequency": 200}
+OPTIMIZER_KEYS = ("learn_rate", "beta1", "beta2", "eps", "L2", "grad_clip")
+COMPONENT_KEYS = ("scale", "learn_rate", "L2", "dropout")  # those that take a schedule
+
+
+def updates_of(max_steps: int) -> int | None:
+    """`max_steps = N` makes N + 1 updates, but 0 means no limit, and -1 stops after one."""
+    return max(max_steps, 0) + 1 if max_steps else None
+
+
+def max_steps_for(updates: int) -> int:
+    return updates - 1 or -1
+
+
+def callbacks(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The chain of `before_update` callbacks, from the outside in: each section and its block."""
+    section = CALLBACK_SECTION
+    while isinstance(block := entry(config, section), Mapping):
+        yield section, block
+        section += ".before_update"
+
+
+def find_callback(config: Mapping[str, Any], name: str) -> tuple[str, Any] | None:
+    """The section and block of the callback `name`, wherever it is in the chain."""
+    return next(((s, b) for s, b in callbacks(config) if b.get("@callbacks") == name), None)
+
+
+def has_dropout_callback(config: Mapping[str, Any]) -> bool:
+    return find_callback(config, DROPOUT) is not None
+
+
+def component_blocks(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """Each component that has settings of its own: its name, its section and the settings."""
+    section, block = find_callback(config, COMPONENTS) or ("", {})
+    if isinstance(components := block.get("components"), Mapping):
+        for name, settings in components.items():
+            yield name, f"{section}.components.{name}", settings
+
+
+def find_logger(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """The section and block of our logger, which may be inside another."""
+    for section, block in walk(config):
+        if section.startswith("training.logger") and block.get("@loggers") == LOGGER:
+            return section, block
+    return None
+
+
+def scheduled(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each `@schedules` block, and each list that is played as a schedule, with its section."""
+    yield from find_blocks(config)
+    sections = [f"training.optimizer.{key}" for key in OPTIMIZER_KEYS]
+    if found := find_callback(config, DROPOUT):
+        sections.append(f"{found[0]}.schedule")
+    for _, section, _ in component_blocks(config):
+        sections += [f"{section}.{key}" for key in COMPONENT_KEYS]
+    for section in sections:
+        if isinstance(value := entry(config, section), list):
+            yield section, value
+
+
+BLOCK_KEYS = ("optimizer", "batcher", "logger", "before_update")
+TRAINING_KEYS = (
+    *DEFAULTS,
+    *BLOCK_KEYS,
+    *("seed", "gpu_allocator", "dropout", "accumulate_gradient", "score_weights"),
+    *("frozen_components", "annotating_components", "dev_corpus", "train_corpus", "before_to_disk"),
+)
+
+_REFERRED_TO: dict[str, dict[str, Any]] = {
+    "paths": dict.fromkeys(("train", "dev", "vectors", "init_tok2vec")),
+    "system": {"seed": 0, "gpu_allocator": None},
+    "training": {**DEFAULTS, "dropout": 0.1, "accumulate_gradient": 1},
+}
+_OPTIMIZER = {"@optimizers": "Adam.v1", "learn_rate": 0.001}
+_BATCHER = {"@batchers": "spacy.batch_by_words.v1", "discard_oversize": False, "tolerance": 0.2}
+_SIZE = {"@schedules": "compounding.v1", "start": 100, "stop": 1000, "compound": 1.001}
+
+
+def is_for_spacy(config: Mapping[str, Any]) -> bool:
+    """Whether this is a spaCy config or a part of one, and not one for a loop of the user's own."""
+    if "nlp" in config:
+        return True
+    training = config.get("training")
+    if not isinstance(training, Mapping) or {"model", "optimizer"} & {*config} - {*training}:
+        return False
+    if not all(difflib.get_close_matches(str(key), TRAINING_KEYS, cutoff=0.85) for key in training):
+        return False
+    return bool({*BLOCK_KEYS, "max_steps", "eval_frequency"} & set(training))
+
+
+def load_filled(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Any:
+    """An interpolated config. One for spaCy gets spaCy's optimizer and batcher settings."""
+    try:
+        config = load(source, overrides)
+    except ScheduleError as error:
+        config = _load_base_config(source, overrides, error)
+    training = config.get("training", {})
+    if not is_for_spacy(config) or not isinstance(training, Mapping):
+        return config
+    filled = {"optimizer": _merged(training.get("optimizer", {}), _OPTIMIZER)}
+    if "batcher" in training:
+        # A size that the user left out stays out: building the default would import thinc.
+        size = {} if entry(config, SIZE_SECTION) is None else {"size": _SIZE}
+        filled["batcher"] = _merged(training["batcher"], _BATCHER | size)
+    return {**config, "training": {**training, **filled}}
+
+
+def _load_base_config(
+    source: ConfigSource, overrides: Mapping[str, Any] | None, error: ScheduleError
+) -> Any:
+    """A base config may refer to values that `spacy init fill-config` has yet to add."""
+    if isinstance(source, Mapping) or os.path.isfile(source):  # a pipe cannot be read again
+        try:
+            raw = load(source, overrides, interpolate=False).copy()
+            if is_for_spacy(raw):
+                raw.update({k: {**v, **raw.get(k, {})} for k, v in _REFERRED_TO.items()})
+                return load(raw)
+        except ScheduleError:
+            pass
+    raise error
+
+
+def _merged(block: Any, default: Any) -> Any:
+    """spaCy fills in a block that names the default's function, or names none."""
+    if not isinstance(block, Mapping) or not isinstance(default, Mapping):
+        return block
+    if any(str(key).startswith("@") and default.get(key) != block[key] for key in block):
+        return block
+    return {**default, **{key: _merged(value, default.get(key)) for key, value in block.items()}}
+
+
+_WITHOUT_WEIGHTS = (
+    *("attribute_ruler", "doc_cleaner", "entity_ruler", "lemmatizer", "merge_entities"),
+    *("merge_noun_chunks", "merge_subtokens", "sentencizer", "span_ruler", "token_splitter"),
+)
+_WITH_THINC_MODELS = (
+    *("beam_ner", "beam_parser", "entity_linker", "morphologizer", "ner", "parser", "senter"),
+    *("span_finder", "spancat", "spancat_singlelabel", "tagger", "textcat", "textcat_multilabel"),
+    *("tok2vec", "trainable_lemmatizer"),
+)
+_PRETRAINED = re.compile(r"spacy-transformers\.(TransformerModel|Tok2VecTransformer)\.")
+
+
+def _names(config: Mapping[str, Any], section: str) -> list[str]:
+    names = entry(config, section)
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+
+def _block(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    block = entry(config, f"components.{name}")
+    return block if isinstance(block, Mapping) else {}
+
+
+def _architectures(block: Mapping[str, Any]) -> list[str]:
+    return [str(part["@architectures"]) for _, part in walk(block) if "@architectures" in part]
+
+
+def pretrained_encoders(config: Mapping[str, Any]) -> list[str]:
+    """The components that hold a pretrained transformer and are trained."""
+
+    def is_pretrained(name: str) -> bool:
+        block = _block(config, name)
+        sourced = "source" in block and block.get("component", name) == "transformer"
+        return (
+            sourced
+            or block.get("factory") == "transformer"
+            or any(map(_PRETRAINED.match, _architectures(block)))
+            or entry(config, f"initialize.components.{name}.encoder_loader") is not None
+        )
+
+    return [n for n in _names(config, "nlp.pipeline") if is_pretrained(n) and is_trained(config, n)]
+
+
+def is_trained(config: Mapping[str, Any], name: str) -> bool:
+    """Whether a component is not frozen, and gets a gradient if it is an encoder with listeners."""
+    if name in _names(config, "training.frozen_components") or _block(config, name).get("frozen"):
+        return False
+    pipeline = _names(config, "nlp.pipeline")
+    kind = "Tok2Vec" if _block(config, name).get("factory") == "tok2vec" else "Transformer"
+    factors = [
+        part.get("grad_factor", 1)
+        for other in pipeline
+        for _, part in walk(_block(config, other))
+        if re.search(f"{kind}.*Listener", str(part.get("@architectures")))
+        and part.get("upstream", "*") in ("*", name)
+    ]
+    is_encoder = str(_block(config, name).get("factory")).endswith(("tok2vec", "transformer"))
+    unseen = any("source" in _block(config, other) for other in pipeline if other != name)
+    return not (is_encoder and factors) or any(factors) or unseen
+
+
+def has_foreign_layers(config: Mapping[str, Any], name: str) -> bool:
+    """Whether a component has layers that are not spaCy's, which may load weights of their own."""
+    return not all(each.startswith("spacy") for each in _architectures(_block(config, name)))
+
+
+def component_problem(config: Mapping[str, Any], name: str, settings: Any) -> str | None:
+    """Why `schedgen.components.v1` would reject settings for `name`, if the config shows it."""
+    pipeline, block = _names(config, "nlp.pipeline"), _block(config, name)
+    if "nlp" in config and name not in pipeline:
+        return f"{name!r} is not in the pipeline.{suggest(name, pipeline)} It has {pipeline}."
+    if name in _names(config, "nlp.disabled"):
+        return f"{name!r} is in nlp.disabled, so it is never updated. Remove its section."
+    if name in _names(config, "training.frozen_components"):
+        return (
+            f"{name!r} is in training.frozen_components, so it is never updated. Take it out "
+            "there, or remove its section."
+        )
+    if block.get("factory") in _WITHOUT_WEIGHTS:
+        return f"{name!r} has no weights to train. Remove its section."
+    ours = [a.startswith("spacy.") or "Listener." in a for a in _architectures(block)]
+    layerless = block.get("factory") in _WITH_THINC_MODELS and all(ours)
+    if layerless and entry(settings, "layer_decay") is not None:
+        return f"layer_decay is for a transformer, and {name!r} is not one. Remove layer_decay."
+    return None
+
+
+NO_EVALUATIONS = "eval_frequency = 0 makes spaCy divide by zero. Set it to 1 or more."
+EMPTY_DEV_SET = (
+    "the dev set is empty, so every score is 0 and model-best means nothing. Check paths.dev."
+)
+
+
+def negative_patience(patience: int) -> str | None:
+    if patience >= 0:
+        return None
+    return f"patience = {patience} ends the run at step 0. For no early stopping, set it to 0."
+
+
+def never_evaluated(updates: int | None, eval_frequency: int) -> str | None:
+    if updates is None or not 1 < updates <= abs(eval_frequency):
+        return None
+    return (
+        f"the run ends at step {updates - 1:,}, and with eval_frequency = {eval_frequency} only "
+        f"step 0 is evaluated, so model-best is untrained. Set eval_frequency = {updates - 1}, "
+        "or use model-last."
+    )

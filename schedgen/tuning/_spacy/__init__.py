@@ -1,1 +1,0 @@
-"""A spaCy config as a job for the range test and the search."""

@@ -1,0 +1,324 @@
+"""What tuning needs to know about a spaCy run before it starts."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+import itertools
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .._config.files import PathLike, check_output, read_text
+from .._config.reading import RATE_SECTION, entry, parse_text, read_config
+from .._config.writing import with_values
+from .._core.arguments import refuse
+from .._core.calls import fitted
+from ..configs import build
+from ..errors import ScheduleError, explained
+from ..integrations.spacy.config import (
+    CALLBACK_SECTION,
+    COMPONENTS,
+    SIZE_SECTION,
+    component_blocks,
+    find_callback,
+    find_logger,
+    has_dropout_callback,
+    has_foreign_layers,
+    is_trained,
+    pretrained_encoders,
+)
+from ..integrations.spacy.length import SpacyRun
+from ..integrations.spacy.training.loop import Loop
+from ..integrations.spacy.training.setup import (
+    initialize,
+    plain_overrides,
+    read_spacy_config,
+    setting_up,
+)
+from ..recipes import inverse_sqrt
+from . import policy
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Plain JSON values, because a study stores them."""
+
+    steps: int | None  # what "100%" stands for; `None` if the run has no set end
+    decay_steps: int | None  # a length to use in place of early stopping, if that ends the run
+    eval_frequency: int
+    plain_sgd: bool
+    mean_rate: float  # the config's own, over `decay_steps` or `steps`
+    peak_rate: float
+    batch_size: Any  # a number or a schedule's block; `None` if the batcher has no `size`
+    trained: list[str]  # the components that are updated
+    pretrained: list[str]  # those of them that are pretrained encoders
+    own: dict[str, float]  # the config's value for each setting that can be searched
+
+
+def outline(loop: Loop) -> Outline:
+    nlp, config, run, optimizer = loop.nlp, loop.config, loop.length, loop.optimizer
+    training = config["training"]
+    steps = length(run)
+    decay_steps = _decay_steps(run, steps)
+    trained = [
+        name
+        for name, pipe in nlp.pipeline
+        if getattr(pipe, "is_trainable", False) and is_trained(config, name)
+    ]
+    try:
+        rate = fitted(build(entry(config, RATE_SECTION), RATE_SECTION), run)
+        rates = rate.values(min(decay_steps or steps or 10_000, 10_000))
+        mean, peak = float(rates.mean()), float(rates.max())
+    except ScheduleError:  # the user's own optimizer has no `learn_rate`
+        mean = peak = 0.0
+    return Outline(
+        steps=steps,
+        decay_steps=decay_steps,
+        eval_frequency=training["eval_frequency"],
+        plain_sgd=not optimizer.b2,
+        mean_rate=mean if mean > 0 else policy.DEFAULT_RATE,
+        peak_rate=peak if peak > 0 else policy.DEFAULT_RATE,
+        batch_size=entry(config, SIZE_SECTION),
+        trained=trained,
+        pretrained=[name for name in trained if _is_pretrained(config, name, nlp.get_pipe(name))],
+        own=_own_settings(config, trained),
+    )
+
+
+def length(run: SpacyRun) -> int | None:
+    return None if run.updates() is None else int(run.total())
+
+
+def _decay_steps(run: SpacyRun, steps: int | None) -> int | None:
+    """A few epochs, but no fewer steps than patience, and ending on an evaluation."""
+    patience, every = (run.config["training"][key] for key in ("patience", "eval_frequency"))
+    if patience <= 0 or run.max_epochs < 0 or (steps or math.inf) <= 2 * patience:
+        return None
+    wanted: int = math.ceil(max(run.epochs(policy.DECAY_EPOCHS), patience) / every) * every
+    return wanted if wanted + patience < (steps or math.inf) else None
+
+
+def _is_pretrained(config: Mapping[str, Any], name: str, pipe: Any) -> bool:
+    """Whether it is a shared encoder that wraps a torch model which came with weights."""
+    wraps = hasattr(pipe, "listening_components") and any(node.shims for node in pipe.model.walk())
+    return wraps and (name in pretrained_encoders(config) or has_foreign_layers(config, name))
+
+
+def _own_settings(config: Mapping[str, Any], trained: list[str]) -> dict[str, float]:
+    """A value that a schedule sets is left alone, except for spaCy's growing batch size."""
+    size = entry(config, SIZE_SECTION)
+    own = {
+        "dropout": None if has_dropout_callback(config) else config["training"]["dropout"],
+        "L2": entry(config, "training.optimizer.L2"),
+        "batch": 1 if type(size) is int or entry(size, "@schedules") == "compounding.v1" else None,
+    }
+    blocks = {name: block for name, _, block in component_blocks(config)}
+    for name in trained if len(trained) > 1 else ():
+        if "learn_rate" not in (block := blocks.get(name, {})):
+            own[f"scale:{name}"] = block.get("scale", 1)
+    return {name: float(value) for name, value in own.items() if isinstance(value, (int, float))}
+
+
+Settings = dict[str, Any]
+
+_PLACES = {"rate": RATE_SECTION, "dropout": "training.dropout", "L2": "training.optimizer.L2"}
+_RIVALS = {"scale": "learn_rate", "learn_rate": "scale"}  # a component takes only one of the two
+
+
+def rate_block(
+    peak: float,
+    total_steps: int | str | None,
+    shape: str = "warmup_linear",
+    warmup: float = policy.WARMUP,
+) -> dict[str, Any]:
+    """The block of a warmup and a decay. `warmup` is a fraction of the run."""
+    if total_steps is None:  # a run with no end has nothing to decay towards
+        return inverse_sqrt(peak, policy.ENDLESS_WARMUP).to_config()
+    return {
+        "@schedules": f"schedgen.{shape}.v1",
+        "peak": peak,
+        "warmup_steps": f"{warmup:.0%}",
+        **({"decay_steps": policy.WSD_DECAY} if shape == "wsd" else {}),
+        "total_steps": total_steps,
+    }
+
+
+def values_for(
+    config: Mapping[str, Any], settings: Mapping[str, Any], outline: Outline | None
+) -> dict[str, Any]:
+    """The values, by dotted name, that must change in `config`, which is not interpolated."""
+    own = outline.own if outline else {}
+    settings = {name: value for name, value in settings.items() if value != own.get(name)}
+    values = {place: settings[name] for name, place in _PLACES.items() if name in settings}
+    if "steps" in settings:
+        # A high peak scores badly until it has decayed, so patience could end the run too early.
+        limits = {"training.max_steps": settings["steps"], "training.patience": 0}
+        if outline and settings["steps"] % outline.eval_frequency:  # or the end is not evaluated
+            limits["training.eval_frequency"] = settings["steps"]
+        values |= {name: value for name, value in limits.items() if entry(config, name) != value}
+    if "batch" in settings and outline:
+        values |= _batch_size(config, outline.batch_size, settings["batch"])
+    components: dict[str, dict[str, Any]] = {}
+    for name, value in settings.items():
+        key, _, component = name.partition(":")
+        if component:
+            components.setdefault(component, {})[key] = value
+    return values | (_components(config, components) if components else {})
+
+
+def _batch_size(config: Mapping[str, Any], size: Any, factor: float) -> dict[str, Any]:
+    if not isinstance(size, Mapping):
+        return {SIZE_SECTION: max(round(size * factor), 1)}
+    ends = {key: max(round(size[key] * factor), 1) for key in ("start", "stop")}
+    if entry(config, SIZE_SECTION) is None:  # spaCy's default
+        return {SIZE_SECTION: {**size, **ends}}
+    return {f"{SIZE_SECTION}.{key}": value for key, value in ends.items()}
+
+
+def _components(config: Mapping[str, Any], wanted: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    found = find_callback(config, COMPONENTS)
+    if found is None:
+        block = {"@callbacks": COMPONENTS, "components": wanted}
+        other = entry(config, CALLBACK_SECTION)
+        return {CALLBACK_SECTION: block | ({"before_update": other} if other else {})}
+    values = {}
+    for name, settings in wanted.items():
+        section = f"{found[0]}.components.{name}"
+        replaced = {_RIVALS.get(key) for key in settings}
+        kept = {k: v for k, v in entry(config, section, {}).items() if k not in replaced}
+        values[section] = kept | settings
+    return values
+
+
+class TrialRun:
+    """An initialized model, which can be trained once. Nothing is saved or logged."""
+
+    def __init__(self, nlp: Any) -> None:
+        self._nlp, self._loop = nlp, Loop(nlp)
+        self._evaluate = self._loop.evaluate
+
+    def outline(self) -> Outline:
+        return outline(self._loop)
+
+    def length(self) -> int | None:
+        return length(self._loop.length)
+
+    def losses(self, rates: Iterator[float] | None = None) -> Iterator[float]:
+        """Each update's loss, without end. `rates` replaces the optimizer's rate.
+
+        It is per word, because spaCy's losses are sums over batches of changing size.
+        """
+        loop = self._loop
+        epochs = min(loop.training["max_epochs"], 0)
+        loop.training.update(max_steps=0, max_epochs=epochs)
+        self._skip_evaluations()
+        if rates is not None:
+            loop.optimizer.schedules["learn_rate"], loop.optimizer.learn_rate = rates, next(rates)
+        # What a shared encoder reports as its loss is the size of its gradient.
+        encoders = {n for n, pipe in self._nlp.pipeline if hasattr(pipe, "listening_components")}
+        done = 0
+        with explained("training failed"):
+            try:
+                for done, (batch, info, _) in enumerate(loop.updates(), 1):  # noqa: B007
+                    losses = [loss for name, loss in info["losses"].items() if name not in encoders]
+                    info["losses"].clear()  # they add up until the next evaluation
+                    if not losses:
+                        raise ScheduleError("no component reports a loss. Are they all frozen?")
+                    yield float(sum(losses)) / max(sum(len(example) for example in batch), 1)
+            except (ValueError, ArithmeticError) as error:
+                if isinstance(error, ScheduleError) or done < 10:
+                    raise
+                yield from itertools.repeat(
+                    math.nan
+                )  # some components raise when their weights overflow
+
+    def scores(self, evaluate: bool = True) -> Iterator[float | None]:
+        """For each update, its dev score if it was evaluated. NaN if the run has diverged."""
+        if not evaluate:
+            self._skip_evaluations()
+        for _, info, is_best in self._loop.updates():
+            if not all(map(math.isfinite, info["losses"].values())):
+                yield math.nan
+            yield float(info["score"]) if evaluate and is_best is not None else None
+
+    def _skip_evaluations(self) -> None:
+        """The loop always evaluates step 0, so that gets a score of zero."""
+        metric = (find_logger(self._nlp.config.interpolate()) or ("", {}))[1].get("metric", "score")
+        self._loop.training.update(patience=0, eval_frequency=sys.maxsize)
+        self._loop.evaluate = lambda: (0.0, {metric: 0.0})
+
+    def score(self) -> float:
+        with self._nlp.use_params(self._loop.optimizer.averages):
+            return float(self._evaluate()[0])
+
+
+@dataclass(frozen=True)
+class Job:
+    """The file is read once, as `text`. The fields are JSON values, to be sent to a process."""
+
+    text: str  # verbatim
+    overrides: dict[str, Any]
+    code: str | None
+    gpu_id: int
+
+    @classmethod
+    def read(
+        cls, path: PathLike, overrides: Mapping[str, Any] | None, code: PathLike | None, gpu_id: int
+    ) -> Job:
+        if not isinstance(path, (str, os.PathLike)):
+            raise refuse("config", path, "is not the path of a config file.")
+        read_spacy_config(path, overrides)  # for its errors
+        text = read_config(path, verbatim=True)
+        return cls(text, plain_overrides(overrides), None if code is None else str(code), gpu_id)
+
+    def fingerprint(self) -> str:
+        """Of the values and the code: comments, order and line endings do not matter."""
+        code = self.code and read_text(self.code).splitlines()
+        text = json.dumps(
+            [parse_text(self.text, self.overrides).interpolate(), code], ensure_ascii=False
+        )
+        # Stored fingerprints count bytes that are not UTF-8 as U+FFFD.
+        values = json.loads(text.encode(errors="surrogateescape").decode(errors="replace"))
+        return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+    def values_for(
+        self, settings: Mapping[str, Any], outline: Outline | None = None
+    ) -> dict[str, Any]:
+        """The config values, by dotted name, that must change to give `settings`."""
+        return values_for(parse_text(self.text, self.overrides), settings, outline)
+
+    def text_with(self, values: Mapping[str, Any]) -> str:
+        return with_values(self.text, values)
+
+    def changed(self, values: Mapping[str, Any]) -> Job:
+        """The job with `values`, which take precedence over the user's overrides."""
+        replaced = tuple(f"{name}." for name in values)
+        kept = {k: v for k, v in self.overrides.items() if not f"{k}.".startswith(replaced)}
+        return replace(self, text=self.text_with(values), overrides=kept)
+
+    def reseeded(self, more: int) -> Job:
+        """The job with `more` added to its seed."""
+        seed = entry(parse_text(self.text, self.overrides).interpolate(), "training.seed")
+        return self.changed({"training.seed": seed + more}) if more and seed is not None else self
+
+    def start(self) -> TrialRun:
+        while gc.collect():  # a pipeline is full of cycles, and the last one may fill the GPU
+            pass
+        with setting_up(self.code, self.gpu_id):
+            return TrialRun(initialize(parse_text(self.text, self.overrides), self.gpu_id))
+
+    def check_target(self, config: PathLike, output: PathLike) -> Path:
+        """Find out before any training whether the result could be written."""
+        target = check_output(output, force=True)
+        if target.exists() and target.samefile(config):
+            raise ScheduleError(
+                "is the input, which is never changed. Name another file.", file=output
+            )
+        self.text_with(self.values_for({"rate": rate_block(1, "100%")}))
+        return target
