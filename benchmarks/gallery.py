@@ -46,6 +46,7 @@ GROUPS = {
         "greedy": ("greedy(0.001, mode='max', patience=2, factor=0.8)", 1100),
         "cooldown_on_plateau": ("cooldown_on_plateau(0.001, mode='max', patience=5)", 1100),
         "noise": ("noise(cosine(0.001, 0, 1000), 0.1, after_steps=200, steps=500)", 1100),
+        "divide": ("divide(cosine(0.001, 0, 1000), 4)", 1100),
         "power": ("power(linear(1e-06, 4e-06, 1000), 0.5)", 1100),
         "add": ("add(linear(0.001, 0, 1000), cyclic(0, 0.0002, 50))", 1100),
         "multiply": ("multiply(cosine(0.001, 0, 1000), cyclic(1, 0.5, 50))", 1100),

@@ -1,6 +1,6 @@
 """Hyperparameter schedules: infinite generators that compose, resume and resolve from configs."""
 
-from .arithmetic import add, clip, multiply, power, rounded
+from .arithmetic import add, clip, divide, multiply, power, rounded
 from .binding import bind
 from .combinators import chain, cooldown, resumed, skip, stretch, warmup
 from .configs import from_config
@@ -34,7 +34,7 @@ from .shapes import (
     step_decay,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Schedule",
@@ -51,6 +51,7 @@ __all__ = [
     "cosine_restarts",
     "cycle",
     "cyclic",
+    "divide",
     "exponential",
     "from_config",
     "from_function",

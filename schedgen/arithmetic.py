@@ -90,6 +90,26 @@ def multiply(*schedules: ScheduleLike) -> Curve:
     return Fold(np.multiply, children(schedules))
 
 
+@builtin("schedgen.divide.v1")
+def divide(schedule: ScheduleLike, divisor: float) -> Curve:
+    """Divide the schedule by a number: the `/` operator, for configs.
+
+        value(t) = schedule(t) / divisor
+
+    Args:
+        schedule: A schedule, a number, a list or an iterator.
+        divisor: A number other than zero.
+
+    >>> divide([49, 98], 49).values(2).tolist()
+    [1.0, 2.0]
+    """
+    if not (number := check.number("divisor", divisor)):
+        raise check.refuse("divisor", divisor, "must be a nonzero number.")
+    result = Fold(np.divide, [child("schedule", schedule), Constant(number)])
+    result.integral = result.whole = False
+    return result
+
+
 @builtin("schedgen.power.v1")
 def power(schedule: ScheduleLike, exponent: float) -> Curve:
     """Raise the schedule to a power: the `**` operator, for configs.

@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any
 
 from ._core import arguments as check
 from ._core.arguments import Steps
 from ._core.lengths import RunLength
 from ._core.running import ScheduleSet, own_copies
+from ._core.state import fields
 from .configs import Source, read_schedule
 from .errors import ScheduleError, suggest
 from .schedule import Schedule
+
+VERSION = 2
+"""Of a pickle."""
 
 
 class Binding:
     """Attributes of one object, and the schedules that set them."""
 
-    _given: Mapping[str, Schedule] = MappingProxyType({})  # the user's, which move along
-
     def __init__(self, target: object, schedules: dict[str, Schedule]) -> None:
-        self._target, self._given, self._schedules = target, schedules, own_copies(schedules, self)
-        self._move({name: schedule.step for name, schedule in schedules.items()})
+        self._target, self._running = target, ScheduleSet(own_copies(schedules, self), ahead=())
+        self._set()
 
     def step(self) -> dict[str, float]:
         """Set the next step's values, and return them by name."""
-        return self._move({name: step + 1 for name, step in self._steps.items()})
+        schedules = self._running.schedules.values()
+        for schedule in schedules:
+            schedule.at(schedule.step + 1)  # so that a failure moves none
+        self._running.advance()
+        return self._set()
 
     def seek(self, step: int) -> dict[str, float]:
         """Set the values of a step, and return them by name.
@@ -35,9 +41,10 @@ class Binding:
         Args:
             step: A position on the schedules, in whatever they count: steps, or epochs.
         """
-        return self._move(dict.fromkeys(self._schedules, check.whole("seek: step", step)))
+        self._running.seek(check.whole("seek: step", step))
+        return self._set()
 
-    def observe(self, metric: Any) -> dict[str, float]:
+    def observe(self, metric: object) -> dict[str, float]:
         """Report a metric to the plateaus, set the values anew, and return them by name.
 
         In a distributed torch run every rank must call this: they all observe the ranks' mean.
@@ -45,12 +52,12 @@ class Binding:
         Args:
             metric: A number or a tensor. One that is not finite counts as no improvement.
         """
-        if (running := self._running()).reactive and "torch.distributed" in sys.modules:
+        if self._running.reactive and "torch.distributed" in sys.modules:
             from .integrations.torch.ranks import agreed
 
             metric = agreed(metric)
-        running.observe(metric)
-        return self._move(self._steps)
+        self._running.observe(metric)
+        return self._set()
 
     def scale(self, factor: float) -> dict[str, float]:
         """Multiply every attribute from this step on, and return the values by name.
@@ -58,8 +65,8 @@ class Binding:
         Args:
             factor: A number above zero.
         """
-        self._running().scale(factor)
-        return self._move(self._steps)
+        self._running.scale(factor)
+        return self._set()
 
     def finish(self, steps: Steps, *, end: float = 0.0, shape: str = "linear") -> dict[str, float]:
         """Take the largest attribute to `end`, and the others along in proportion.
@@ -69,22 +76,22 @@ class Binding:
             end: The final value, which then holds.
             shape: "linear", "cosine", "geometric", "sqrt" or "constant".
         """
-        self._running().finish(steps, end, shape)
-        return self._move(self._steps)
+        self._running.finish(steps, end, shape)
+        return self._set()
 
     @property
     def finished(self) -> bool:
         """Whether it has got to the end that `finish` or a stall gave it."""
-        return self._running().finished
+        return self._running.finished
 
     @property
     def changes(self) -> list[dict[str, Any]]:
         """Each `scale` and `finish`, with its step."""
-        return self._running().changes
+        return self._running.changes
 
     def state_dict(self) -> dict[str, Any]:
         """The positions, the plateaus' progress and the changes, as plain JSON types."""
-        return self._running().state_dict()
+        return self._running.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a saved state. One that does not fit raises and changes nothing.
@@ -92,31 +99,40 @@ class Binding:
         Args:
             state: What `state_dict` returned, on a binding of the same attributes.
         """
-        self._running().load_state_dict(state)
-        self._move({name: schedule.step for name, schedule in self._schedules.items()})
+        self._running.load_state_dict(state)
+        self._set()
 
-    def _running(self) -> ScheduleSet:
-        placed = {name: self._schedules[name].seek(step) for name, step in self._steps.items()}
-        return ScheduleSet(placed, ahead=())
-
-    def _move(self, steps: dict[str, int]) -> dict[str, float]:
-        values = {name: self._schedules[name].at(step) for name, step in steps.items()}
+    def _set(self) -> dict[str, float]:
+        values = self._running.values()
         for name, value in values.items():
             held = getattr(self._target, name, None)
             if hasattr(held, "fill_"):  # a torch buffer or parameter cannot be given a number
                 held.detach().fill_(value)  # type: ignore[union-attr]
             else:
                 setattr(self._target, name, value)
-            self._given.get(name, self._schedules[name]).seek(steps[name])
-        self._steps = steps
         return values
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"version": VERSION, "target": self._target, "schedules": self._running.schedules}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self._target, schedules = fields(_upgrade(state), VERSION, "target", "schedules")
+        self._running = ScheduleSet(copy.deepcopy(schedules), ahead=())
+
+
+def _upgrade(old: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The first pickles held a binding's attributes, with the positions apart."""
+    if "version" in old:
+        return old
+    schedules = {name: each.seek(old["_steps"][name]) for name, each in old["_schedules"].items()}
+    return {"version": VERSION, "target": old["_target"], "schedules": schedules}
 
 
 def bind(target: object, /, **schedules: Source) -> Binding:
     """Set attributes that `target` already has from schedules, now and at each `step()`.
 
     The result also has `seek`, `observe`, `scale`, `finish`, `state_dict` and `load_state_dict`.
-    Each schedule stands at the step whose value is set. A torch tensor is filled in place.
+    It works on copies of the schedules, from where they stand. A torch tensor is filled in place.
 
     Args:
         target: Any object.

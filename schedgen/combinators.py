@@ -31,6 +31,9 @@ class Phases(Curve):
         self.edges = [s if s.is_integer() else s - 1e-9 for s in self.starts]
         self.length = None if length is None else float(snap(length))
         self.keep_ints(*curves)
+        phases = zip(curves, self.starts, [*self.starts[1:], math.inf], strict=True)
+        stops = [(start + c.stop, end) for c, start, end in phases if c.stop is not None]
+        self.stop = next((stop for stop, end in stops if stop <= end), None)
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         edges, find = (self.starts, bisect.bisect_left) if left else (self.edges, bisect.bisect)
@@ -93,6 +96,7 @@ class Stretch(Curve):
         super().__init__(curve)
         self.curve, self.factor, self.staircase = curve, factor, staircase
         self.length = None if curve.length is None else self._outer(curve.length)
+        self.stop = None if curve.stop is None else self._outer(curve.stop)
         self.keep_ints(curve)
 
     def _outer(self, t: float) -> float:
@@ -117,7 +121,7 @@ class Held(Curve):
 
     def __init__(self, curve: Curve, time: float) -> None:
         super().__init__(curve)
-        self.curve, self.time = curve, time
+        self.curve, self.time, self.stop = curve, time, None
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         return self.curve(np.array([self.time])).repeat(len(t))

@@ -27,6 +27,7 @@ class Cycle(Curve):
         super().__init__(curve)
         self.curve, self.period, self.growth = curve, period, growth
         self.decay, self.base, self.count = decay, base, count
+        self.stop = None  # a cycle begins again
         if decay == 1:
             self.keep_ints(curve)
         if growth < 1:  # stop before the first cycle that is shorter than a step

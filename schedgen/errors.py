@@ -7,7 +7,10 @@ import difflib
 import reprlib
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._core.lengths import Needs
 
 
 class ScheduleError(ValueError):
@@ -32,11 +35,6 @@ class ScheduleError(ValueError):
         places = (file and f"{file}: ", section and f"[{section}] ", function and f"{function}: ")
         super().__init__("".join(str(place) for place in places if place) + self.problem)
 
-    @property
-    def cause(self) -> str:
-        """Another name for `problem`."""
-        return self.problem
-
     def located(self, **places: Any) -> ScheduleError:
         """The same problem with another `function`, `section` or `file`."""
         known: dict[str, Any] = {
@@ -51,10 +49,14 @@ class UnsupportedError(ScheduleError, TypeError):
     """An error that Python itself would report as a `TypeError`."""
 
 
+class NewerFormatError(ScheduleError):
+    """Something was stored by a later release."""
+
+
 class UnfittedError(ScheduleError):
     """A value was asked of a schedule whose lengths still need the run."""
 
-    needs: Any = None
+    needs: Needs | None = None
 
 
 _brief = reprlib.Repr()
@@ -113,3 +115,13 @@ def need(module: str, extra: str) -> None:
     """Raise an error that names the extra to install, if `module` is missing."""
     if find_spec(module) is None:
         raise ScheduleError(f"this needs {module}. Install schedgen with its extra `{extra}`.")
+
+
+@contextlib.contextmanager
+def locating(**places: object) -> Iterator[None]:
+    """Give an error from this block the `function`, `section` or `file` that it lacks."""
+    try:
+        yield
+    except ScheduleError as error:
+        lacking = {key: place for key, place in places.items() if not getattr(error, key)}
+        raise error.located(**lacking) from error.__cause__

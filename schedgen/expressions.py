@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ast
-import io
 import operator
-import tokenize
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -17,17 +16,16 @@ from .registration import get
 from .schedule import Schedule, coerce
 
 MAX_CHARACTERS = 10**6
+MAX_OPERATORS = 1000  # Python nests a long sum, and its parser gives up at a few thousand terms
 
-# Python nests a long sum, and its parser gives up at a few thousand terms. A chain of comparisons
-# stays flat, so these operators are parsed as comparisons.
-_AS_COMPARISON = {"+": "<", "-": ">", "*": "<=", "/": ">=", "//": "=="}
+_OPERATOR = re.compile(r"[\w.)\]](?<![\d.][eE])\s*[-+*/]")
 # An int is raised to a power as a float, because an int power could take for ever.
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Lt: operator.add,
-    ast.Gt: operator.sub,
-    ast.LtE: operator.mul,
-    ast.GtE: operator.truediv,
-    ast.Eq: operator.floordiv,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
     ast.Pow: lambda base, exponent: (float(base) if type(base) is int else base) ** exponent,
 }
 _ALLOWED = "Use registered names, literals and arithmetic."
@@ -46,7 +44,7 @@ def parse(
             such lengths stay as written.
 
     >>> parse("warmup(cosine(1e-3, 0, 10**3), 100) / 2")
-    multiply(warmup(cosine(0.001, 0, 1000), 100), 0.5)
+    divide(warmup(cosine(0.001, 0, 1000), 100), 2)
     >>> parse("warmup_linear.v1(1.0, 2, 10)").at(1)
     0.5
     """
@@ -54,15 +52,20 @@ def parse(
         raise ScheduleError(
             f"text={brief(text)} must be a string of up to 10**6 characters.", function="parse"
         )
+    if len(_OPERATOR.findall(text)) > MAX_OPERATORS:
+        raise ScheduleError(
+            f"{brief(text)} is past the limit of 1,000 operators. Give the terms to one add().",
+            function="parse",
+        )
     run = given_run("parse", steps, steps_per_epoch)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(_flattened(text.strip()), mode="eval")
+            tree = ast.parse(text.strip(), mode="eval")
         return fitted(coerce("parse: text", _evaluate(tree.body)), run)
     except ScheduleError:
         raise
-    except (SyntaxError, ValueError, tokenize.TokenError) as error:
+    except (SyntaxError, ValueError) as error:
         cause = getattr(error, "msg", error.args[0])
         raise ScheduleError(
             f"{brief(text)} is not an expression: {cause}.", function="parse"
@@ -71,23 +74,8 @@ def parse(
         raise ScheduleError(f"{brief(text)} is nested too deeply.", function="parse") from None
 
 
-def _flattened(text: str) -> str:
-    words, after_operand = [], False
-    for token in tokenize.generate_tokens(io.StringIO(text, newline=None).readline):
-        if token.string in _AS_COMPARISON.values():
-            raise ScheduleError(f"{token.string!r} is not allowed. {_ALLOWED}", function="parse")
-        if token.type not in (tokenize.COMMENT, tokenize.NL):
-            is_operator = after_operand and token.string in _AS_COMPARISON
-            words.append(_AS_COMPARISON[token.string] if is_operator else token.string)
-            after_operand = token.type != tokenize.OP or token.string in ")]}"
-    return " ".join(words).strip()
-
-
 def _refuse(node: ast.AST, problem: str) -> ScheduleError:
-    text = ast.unparse(node)
-    for written, comparison in _AS_COMPARISON.items():
-        text = text.replace(f" {comparison} ", f" {written} ")
-    return ScheduleError(f"{brief(text)} {problem}", function="parse")
+    return ScheduleError(f"{brief(ast.unparse(node))} {problem}", function="parse")
 
 
 def _evaluate(node: ast.expr) -> Any:
@@ -104,10 +92,8 @@ def _evaluate(node: ast.expr) -> Any:
             return -_operand(operand)
         case ast.UnaryOp(op=ast.UAdd(), operand=operand):
             return _operand(operand)
-        case ast.BinOp(left=left, op=op, right=right):
-            return _apply(node, op, _operand(left), _operand(right))
-        case ast.Compare():
-            return _sum_of_products(node)
+        case ast.BinOp():
+            return _from_the_left(node)
         case ast.Call(func=func, args=args, keywords=keywords):
             factory = get(_name(func))
             kwargs = {word.arg: _evaluate(word.value) for word in keywords if word.arg}
@@ -126,24 +112,22 @@ def _operand(node: ast.expr) -> Any:
     return value
 
 
-def _sum_of_products(node: ast.Compare) -> Any:
-    signs, terms = [], [_operand(node.left)]
-    for op, operand in zip(node.ops, map(_operand, node.comparators), strict=True):
-        if isinstance(op, (ast.Lt, ast.Gt)):
-            signs.append(op)
-            terms.append(operand)
-        else:
-            terms[-1] = _apply(node, op, terms[-1], operand)
-    value = terms[0]
-    for sign, term in zip(signs, terms[1:], strict=True):
-        value = _apply(node, sign, value, term)
+def _from_the_left(node: ast.expr) -> Any:
+    """A long sum nests to the left, deeper than a recursion could follow."""
+    operations = []
+    while isinstance(node, ast.BinOp):
+        operations.append(node)
+        node = node.left
+    value = _operand(node)
+    for each in reversed(operations):
+        value = _apply(each, each.op, value, _operand(each.right))
     return value
 
 
 def _apply(node: ast.expr, op: ast.AST, left: Any, right: Any) -> Any:
     numbers = not isinstance(left, Schedule) and not isinstance(right, Schedule)
-    by_schedule = isinstance(op, (ast.GtE, ast.Pow)) and isinstance(right, Schedule)
-    if type(op) not in _OPERATORS or (isinstance(op, ast.Eq) and not numbers) or by_schedule:
+    by_schedule = isinstance(op, (ast.Div, ast.Pow)) and isinstance(right, Schedule)
+    if type(op) not in _OPERATORS or (isinstance(op, ast.FloorDiv) and not numbers) or by_schedule:
         raise _refuse(node, "is not allowed. Schedules take +, - and *, and / or ** with a number.")
     try:
         value = _OPERATORS[type(op)](left, right)

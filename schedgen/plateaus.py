@@ -55,12 +55,11 @@ class Greedy(Watching):
         return np.clip(values * tracker.progress.level, low, high)
 
     def listening(self, t: float) -> list[Tracker]:
-        for tracker in (self.tracker, *self.tracker.followers):
-            tracker.base = self.curve.one(t)  # type: ignore[attr-defined]
+        self.tracker.base = self.curve.one(t)
         return super().listening(t)
 
 
-def _counting(mode: Any, patience: Any, atol: Any, rtol: Any, least: int = 1) -> dict[str, Any]:
+def _counting(mode: str, patience: int, atol: float, rtol: float, least: int = 1) -> dict[str, Any]:
     return {
         "mode": check.choice("mode", mode, ("min", "max")),
         "patience": check.whole("patience", patience, least),
@@ -69,7 +68,7 @@ def _counting(mode: Any, patience: Any, atol: Any, rtol: Any, least: int = 1) ->
     }
 
 
-def _factor(factor: Any) -> float:
+def _factor(factor: float) -> float:
     if (checked := check.positive("factor", factor)) > 1:
         raise check.refuse("factor", factor, "must be at most 1. To halve the value write 0.5.")
     return checked

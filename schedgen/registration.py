@@ -6,7 +6,7 @@ import functools
 import importlib.metadata
 import inspect
 import operator
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
 from typing import Any, ParamSpec, Protocol, cast
 
@@ -16,8 +16,9 @@ import numpy as np
 from ._config.writing import recover
 from ._core import arguments as check
 from ._core import lengths
-from ._core.calls import Call, Origin, call_of, leaves, map_nested
+from ._core.calls import Call, Origin, builtins, call_of, leaves, map_nested
 from ._core.curves import Curve
+from ._core.lazy import Remembered
 from ._core.lengths import Needs, RunLength, Unfitted, curve_needs
 from .errors import ScheduleError, UnfittedError, UnsupportedError, brief, describe_error, suggest
 from .schedule import Schedule, coerce, unwrap
@@ -34,8 +35,6 @@ THINC_NAMES = frozenset(
         *("plateau", "slanted_triangular", "warmup_linear"),
     )
 )
-
-_builtins: dict[str, Callable[..., Schedule]] = {}  # by bare name
 
 
 class Factory(Protocol[P]):
@@ -64,7 +63,7 @@ def register(name: str) -> Callable[[Callable[P, Any]], Factory[P]]:
     """
     if not isinstance(name, str) or not name:
         raise check.refuse("register: name", name, 'is not a name. Write @register("lab.x.v1").')
-    if name in THINC_NAMES or name in _builtins or name.startswith("schedgen."):
+    if name in THINC_NAMES or name in builtins or name.startswith("schedgen."):
         raise check.refuse(
             "register: name", name, 'belongs to thinc or schedgen. Use one like "lab.x.v1".'
         )
@@ -81,7 +80,7 @@ def builtin(name: str | None) -> Callable[[Callable[P, Any]], Factory[P]]:
     def decorate(function: Callable[P, Any]) -> Factory[P]:
         factory = _declare(function, name, ours=True)
         if name is not None:
-            _builtins[function.__name__] = _publish(factory, name)
+            builtins[function.__name__] = _publish(factory, name)
         return factory
 
     return decorate
@@ -99,7 +98,7 @@ class _Named:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return get, (self.name,)
 
 
@@ -153,6 +152,7 @@ def _build(
     children = [value.curve for value in leaves(given) if isinstance(value, Call)]
     wanted = functools.reduce(operator.or_, map(curve_needs, children), lengths.needs_of(own))
     waits = bool(wanted) and run is None  # then the call only checks the other arguments
+    iterators = [Remembered(value) for value in leaves(given) if isinstance(value, Iterator)]
     numbers = lengths.unknown(own) if waits else lengths.in_steps(own, run or RunLength())
     try:
         changed = {key: value for key, value in numbers.items() if value != own[key]}
@@ -161,13 +161,15 @@ def _build(
             inside = (child.follows_run for child in call.children())
             call.follows_run |= wanted.total or any(inside)
             return call
-        inner = curve_needs(call.curve)
+        inner, children = curve_needs(call.curve), [*children, call.curve]
     except UnfittedError as error:  # the function has asked for a value, as a generator does
         if run is not None or (ours and not waits):
             raise
         inner = error.needs or Needs()
     wanted = wanted if ours else wanted | inner
-    return Call(origin, _kept(origin, given), Unfitted(wanted, *children))
+    call = Call(origin, _kept(origin, given), Unfitted(wanted, *children))
+    call.iterators = iterators
+    return call
 
 
 def _fitted(value: Any) -> Any:
@@ -283,14 +285,14 @@ def get(name: str) -> Callable[..., Schedule]:
     """
     if not isinstance(name, str):
         raise check.refuse("get: name", name, "is not a string.")
-    return _builtins[name] if name in _builtins else lookup(name)
+    return builtins[name] if name in builtins else lookup(name)
 
 
 def lookup(name: str) -> Callable[..., Schedule]:
     """`get` for full names only, as a config must write them."""
     short = name.removeprefix("schedgen.").removesuffix(".v1")
-    if short in _builtins and name == f"schedgen.{short}.v1":
-        return _builtins[short]
+    if short in builtins and name == f"schedgen.{short}.v1":
+        return builtins[short]
     try:
         if name not in registry:
             importlib.import_module("thinc.schedules")

@@ -5,18 +5,17 @@ from __future__ import annotations
 import copy
 import inspect
 import itertools
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from types import GeneratorType
 from typing import Any, Union, overload
 
 import numpy as np
 
-from ._config.writing import block_of
+from ._config.writing import block_of, protect
 from ._core import arguments as check
 from ._core import state as states
 from ._core.arguments import Steps
-from ._core.calls import Call, Origin, behind, curve_of, needs
+from ._core.calls import Call, Origin, behind, builtins, curve_of, needs
 from ._core.curves import Array, Curve, evaluate, not_finite, snap, value_at
 from ._core.lazy import Remembered, probe
 from ._core.lengths import RunLength, given_run, within
@@ -26,6 +25,7 @@ from ._core.stream import Stream
 from .errors import ScheduleError, UnfittedError, UnsupportedError, brief
 
 ScheduleLike = Union["Schedule", float, Array, Iterable[float]]
+Copier = Callable[[], object]  # a weak reference
 
 
 # `itertools.chain` is a base for its `__next__` alone, which runs no Python code.
@@ -44,7 +44,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
     _call: Call
     _curve: Curve
     _stream: Stream
-    _copied_by: Callable[[], object] | None = None  # the last `Scheduler` or `Binding` to take it
+    _copied_by: Copier | None = None  # the last `Scheduler` or `Binding` to take it
     __array_ufunc__ = None  # so that `numpy.float64(2) * schedule` comes to `__rmul__`
 
     def __new__(cls, call: Call) -> Schedule:
@@ -138,7 +138,9 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
     def observe(self, metric: float) -> None:
         """Report a metric to the active plateaus. It does nothing where there is none."""
         self._require_fit()
-        if self._curve.trackers:
+        if trackers := self._curve.trackers:
+            if any(tracker.copied_by for tracker in trackers):
+                self._alone("observe", [tracker.copied_by for tracker in trackers])
             observe_all([self], read_metric(metric, strict=True))
 
     def send(self, metric: float | None) -> float:
@@ -162,7 +164,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         >>> rate.values(4).tolist(), rate.changes
         ([1.0, 1.0, 0.5, 0.5], [{'step': 2, 'kind': 'scale', 'factor': 0.5}])
         """
-        self._alone("scale").scale(factor)
+        self._alone("scale", [self._copied_by]).scale(factor)
 
     def finish(self, steps: Steps, *, end: float = 0.0, shape: str = "linear") -> None:
         """Go from the current value to `end`. A second call can only bring the end nearer.
@@ -177,7 +179,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         >>> next(rate), next(rate), rate.finished, rate.value
         (1.0, 0.5, True, 0.0)
         """
-        self._alone("finish").finish(steps, end, shape)
+        self._alone("finish", [self._copied_by]).finish(steps, end, shape)
 
     @property
     def finished(self) -> bool:
@@ -189,14 +191,17 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         """Each `scale` and `finish`, with its step."""
         return [dict(change) for change in self._curve.changes]
 
-    def _alone(self, method: str) -> ScheduleSet:
+    def _alone(self, method: str, copies: Iterable[Copier | None]) -> ScheduleSet:
+        """Itself as a set to act on, unless the user more likely meant a copy of it."""
         self._require_fit()
-        if self._copied_by and (owner := self._copied_by()) is not None:
-            warnings.warn(
-                f"a {type(owner).__name__} has its own copy of this schedule, which stays as it "
-                f"is. To change that one, call its {method}().",
-                stacklevel=3,
-            )
+        for copied_by in copies:
+            if copied_by and (owner := copied_by()) is not None:
+                kind = type(owner).__name__
+                raise ScheduleError(
+                    f"a {kind} has its own copy of this schedule, which would stay as it is. "
+                    f"Call the {kind}'s {method}().",
+                    function=method,
+                )
         return ScheduleSet({"": self}, ahead=())
 
     def _play(self, curve: Curve) -> None:
@@ -225,25 +230,22 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 
     def to_config(self) -> dict[str, Any]:
         """The `@schedules` block that gives the same values from step 0."""
-        return block_of(self._written())
-
-    def _written(self) -> Call:
-        """A call that gives these values from step 0, changes included."""
         if not self._curve.changes:
-            return self._call
-        from .combinators import resumed
-
-        return resumed(Schedule(self._call), self.state_dict() | {"step": 0})._call
+            return block_of(self._call)
+        block, state = block_of(self._call), protect(self.state_dict() | {"step": 0})
+        return {"@schedules": "schedgen.resumed.v1", "schedule": block, "state": state}
 
     def __repr__(self) -> str:
-        return repr(self._written())
+        if not self._curve.changes:
+            return repr(self._call)
+        return f"resumed({self._call!r}, {self.state_dict() | {'step': 0}!r})"
 
     def _repr_png_(self) -> bytes | None:
         from .analysis.pictures import thumbnail
 
         return thumbnail(self._curve, repr(self))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return restore, (self._call, self.state_dict())
 
     def __copy__(self) -> Schedule:
@@ -254,15 +256,13 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         twin._play(steered(twin._curve, self._curve.changes))
         return twin.seek(self.step)
 
-    def _fold(self, operator: str, other: Any) -> Schedule:
-        from . import arithmetic
-
-        factory = getattr(arithmetic, operator)
+    def _fold(self, operator: str, other: Schedule | float) -> Schedule:
+        factory = builtins[operator]
         pair = (self, other)
         if isinstance(other, Schedule) and self._call.origin.factory is not factory:
             # Both operators commute exactly, so a long sum can always be the one extended.
             pair = (other, self) if other._call.origin.factory is factory else pair
-        result: Schedule = factory(*pair)
+        result = factory(*pair)
         result._call.flatten()
         return result
 
@@ -276,9 +276,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
     __rmul__ = __mul__
 
     def __pow__(self, exponent: float) -> Schedule:
-        from .arithmetic import power
-
-        return power(self, exponent)
+        return builtins["power"](self, exponent)
 
     def __neg__(self) -> Schedule:
         return self * -1
@@ -292,11 +290,11 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return -self + other
 
     def __truediv__(self, other: float) -> Schedule:
-        if isinstance(other, Schedule) or check.number("divide: divisor", other) == 0:
+        if isinstance(other, Schedule):
             raise UnsupportedError(
                 f"divisor={brief(other)} must be a nonzero number.", function="divide"
             )
-        return self * (1 / check.number("divide: divisor", other))
+        return builtins["divide"](self, other)
 
 
 def restore(call: Call, state: Mapping[str, Any]) -> Schedule:
@@ -344,8 +342,6 @@ def coerce(name: str, source: Any) -> Schedule:
     """`as_schedule`, with errors that name the argument."""
     if (schedule := unwrap(source)) is not None:
         return schedule
-    from .shapes import constant, from_values
-
     if isinstance(source, str):
         source = check.from_text(source)
     if hasattr(source, "to_generator"):  # thinc 9's own schedules
@@ -360,23 +356,23 @@ def coerce(name: str, source: Any) -> Schedule:
                 "is not a schedule, a number, a list or an iterator. "
                 "For a function of the step, use from_function.",
             )
-        return constant(check.number(name, source))
+        return builtins["constant"](check.number(name, source))
     try:
         if isinstance(source, Iterator):
             return Schedule(Call(_AS_SCHEDULE, {"source": source}, probe(Remembered(source))))
-        return from_values(source)
+        return builtins["from_values"](source)
     except UnfittedError:
         raise
     except ScheduleError as error:
         raise check.refuse(name, source, f"does not work: {error.problem}") from error.__cause__
 
 
-def child(name: str, source: Any) -> Curve:
+def child(name: str, source: object) -> Curve:
     """The curve of a combinator's argument, which `register` has already set to its step 0."""
     return curve_of(coerce(name, source))
 
 
-def children(schedules: Sequence[Any]) -> list[Curve]:
+def children(schedules: Sequence[object]) -> list[Curve]:
     """The curves of a `*schedules` argument."""
     if not schedules:
         raise ScheduleError(

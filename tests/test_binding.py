@@ -88,3 +88,13 @@ def test_an_observation_with_a_nan_in_it_is_a_miss_and_the_state_stays_json():
     binding.load_state_dict(json.loads(json.dumps(binding.state_dict(), allow_nan=False)))
     assert binding.observe(1) == {"a": 0.5}
     assert binding.state_dict()["schedules"]["a"]["plateaus"][0]["best"] is None
+
+
+def test_each_binding_has_its_own_copy():
+    rate = sg.linear(1.0, 0.0, 100)
+    first = sg.bind(SimpleNamespace(e=None), e=rate)
+    for _ in range(100):
+        first.step()
+    second = SimpleNamespace(e=None)
+    sg.bind(second, e=rate)
+    assert (second.e, rate.step) == (1.0, 0)

@@ -14,9 +14,3 @@ def test_an_error_carries_its_section_function_and_problem():
         assert (error.section, error.function, error.file) == ("rate.schedule", "wsd", None)
         assert error.problem.startswith("peak='x' is not a number")
         assert str(error) == f"[rate.schedule] wsd: {error.problem}"
-
-
-def test_cause_is_the_message_without_the_functions_name():
-    with pytest.raises(sg.ScheduleError) as caught:
-        sg.cosine(1, 0, -1)
-    assert caught.value.cause == caught.value.problem == "steps=-1 must be zero or more."

@@ -1,5 +1,3 @@
-import contextlib
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -76,10 +74,12 @@ def combine(parts):
 @settings(max_examples=settings.default.max_examples * 6)
 @given(st.one_of(st.text(max_size=30), st.recursive(atoms, combine, max_leaves=8)))
 def test_any_text_gives_a_schedule_or_a_refusal(text):
-    with contextlib.suppress(sg.ScheduleError):
+    try:
         schedule = sg.parse(text)
-        assert isinstance(schedule, sg.Schedule)
-        assert take(schedule, 3) == take(sg.parse(repr(schedule)), 3)
+        values = take(schedule, 3)
+    except sg.ScheduleError:
+        return
+    assert take(sg.parse(repr(schedule)), 3) == values
 
 
 @pytest.mark.parametrize(
@@ -133,9 +133,17 @@ def test_names_literals_and_arithmetic(text, values):
 
 
 @pytest.mark.parametrize("around", ["{}", "warmup(-({}) * -1, 0)"])
-def test_a_sum_of_thousands_of_terms(around):
-    terms = " + ".join(f"{n} * linear(1, 0, 2) / 2" for n in range(1500))
-    assert sg.parse(around.format(terms + " - 1" * 5000)).at(1) == 1500 * 1499 / 8 - 5000
+def test_a_long_sum_up_to_the_limit(around):
+    terms = " + ".join(f"{n} * linear(1, 0, 2) / 2" for n in range(100))
+    assert sg.parse(around.format(terms + " - 1" * 690)).at(1) == 100 * 99 / 8 - 690
+    with pytest.raises(sg.ScheduleError, match="limit of 1,000 operators"):
+        sg.parse(around.format(terms + " - 1" * 10**5))
+    assert sg.parse(repr(sg.from_values([-1e-7] * 2000))).value == -1e-7
+
+
+def test_division_is_exact():
+    for divisor in range(1, 200):
+        assert (sg.constant(float(divisor)) / divisor).value == 1.0
 
 
 @given(

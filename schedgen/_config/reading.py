@@ -14,6 +14,9 @@ from typing import Any
 from ..errors import ScheduleError, brief, explain, suggest
 from .files import PathLike, read_text
 
+Section = Mapping[str, Any]
+"""A config, or one section of it."""
+
 RATE_KEYS = ("learn_rate", "learning_rate", "lr")
 RATE_SECTION = "training.optimizer.learn_rate"
 REFERENCE = re.compile(r"\$\{([\w.:]+)\}")
@@ -23,7 +26,7 @@ def is_block(value: object) -> bool:
     return isinstance(value, Mapping) and "@schedules" in value
 
 
-def walk(node: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, Any]]:
+def walk(node: Section, section: str = "") -> Iterator[tuple[str, Any]]:
     """Every section, each before its children, with its dotted name."""
     yield section, node
     for key, value in node.items():
@@ -31,7 +34,7 @@ def walk(node: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, Any]
             yield from walk(value, f"{section}.{key}" if section else key)
 
 
-def find_blocks(node: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, Any]]:
+def find_blocks(node: Section, section: str = "") -> Iterator[tuple[str, Any]]:
     """The outermost `@schedules` blocks, each with its section's name."""
     if is_block(node):
         yield section, node
@@ -58,7 +61,7 @@ def put(config: Any, section: str, value: Any) -> None:
     config[last] = value
 
 
-def require(config: Mapping[str, Any], section: str) -> Any:
+def require(config: Section, section: str) -> Any:
     """The value at a dotted name, which must be there."""
     if (value := entry(config, section)) is None:
         known = [name for name, _ in find_blocks(config)]
@@ -89,7 +92,7 @@ def plain_text(verbatim: str) -> str:
     return io.StringIO(verbatim.removeprefix("\ufeff"), newline=None).read()
 
 
-def parse_text(text: str, overrides: Mapping[str, Any] | None = None) -> Any:
+def parse_text(text: str, overrides: Section | None = None) -> Any:
     """The `Config` in text that has been loaded before, not interpolated."""
     from confection import Config
 
@@ -127,11 +130,11 @@ def check_size(text: str) -> None:
             raise ScheduleError("its references multiply it past the limit for a config.")
 
 
-ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
+ConfigSource = Section | str | os.PathLike[str]
 
 
 def load(
-    source: ConfigSource, overrides: Mapping[str, Any] | None = None, *, interpolate: bool = True
+    source: ConfigSource, overrides: Section | None = None, *, interpolate: bool = True
 ) -> Any:
     """A `Config` from a path, a dict or a `Config`. The source is never changed."""
     from confection import Config

@@ -9,6 +9,7 @@ import numbers
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
 from fractions import Fraction
 from typing import Any, TypeVar, cast
 
@@ -85,7 +86,7 @@ def from_text(text: str) -> Any:
     return bare
 
 
-def number(name: str, value: Any) -> float:
+def number(name: str, value: object) -> float:
     """A finite float."""
     given = from_text(value) if isinstance(value, str) else plain(name, value)
     if isinstance(given, str) and _COMMA.fullmatch(given):
@@ -108,35 +109,35 @@ def number(name: str, value: Any) -> float:
     return result
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     result = number(name, value)
     if result <= 0:
         raise refuse(name, value, "must be above zero.")
     return result
 
 
-def non_negative(name: str, value: Any) -> float:
+def non_negative(name: str, value: object) -> float:
     result = number(name, value)
     if result < 0:
         raise refuse(name, value, "must be zero or more.")
     return result
 
 
-def _within_limit(name: str, value: Any) -> float:
+def _within_limit(name: str, value: object) -> float:
     result = non_negative(name, value)
     if result > MAX_STEP or (isinstance(value, numbers.Integral) and int(value) > MAX_STEP):
         raise refuse(name, value, "is past the limit of 2**53 steps. Give a smaller number.")
     return result
 
 
-def time(name: str, value: Any) -> float:
+def time(name: str, value: object) -> float:
     """A step, or a time between two. One within rounding error of a step is that step."""
     if type(value) is int and 0 <= value <= MAX_STEP:
         return float(value)
     return float(snap(_within_limit(name, value)))
 
 
-def whole(name: str, value: Any, least: int = 0) -> int:
+def whole(name: str, value: object, least: int = 0) -> int:
     """A position or a count."""
     if (type(value) is int and least <= value <= MAX_STEP) or value is UNKNOWN:
         return cast(int, value)
@@ -146,7 +147,7 @@ def whole(name: str, value: Any, least: int = 0) -> int:
     return int(result)
 
 
-def length(name: str, value: Any, *, zero: bool = False, total: float | None = None) -> float:
+def length(name: str, value: object, *, zero: bool = False, total: float | None = None) -> float:
     """A number of steps. With `total`, a percentage of it is allowed."""
     if value is UNKNOWN:
         return cast(float, value)
@@ -159,7 +160,7 @@ def length(name: str, value: Any, *, zero: bool = False, total: float | None = N
         remedy = f'For that fraction of {of} write "{result * 100:g}%".'
         raise refuse(name, value, f"is less than one step. {remedy}")
     if result == 0 and not zero:
-        remedy = ' For the whole run write "100%".' * (name in ("total_steps", "steps"))
+        remedy = ' For the whole run write "100%".' if name in ("total_steps", "steps") else ""
         raise refuse(name, value, f"must be at least one step.{remedy}")
     return result
 
@@ -194,10 +195,10 @@ def remainder(total: float, *, zero: bool = False, **phases: float) -> float:
     return max(left, 0.0)
 
 
-def duration(name: str, value: Any) -> float:
+def duration(name: str, value: object) -> float:
     """Seconds, from a number, a `timedelta`, or text such as "90s", "1h 30 min" or "1:30:00"."""
     if not isinstance(value, str):
-        return positive(name, value.total_seconds() if hasattr(value, "total_seconds") else value)
+        return positive(name, value.total_seconds() if isinstance(value, timedelta) else value)
     text, parts = value.strip().lower()[:100], []
     if clock := _CLOCK.fullmatch(text):
         parts = list(zip(clock.groups("0"), _SECONDS, strict=True))
@@ -208,13 +209,13 @@ def duration(name: str, value: Any) -> float:
     return seconds
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, (bool, np.bool_)):
         raise refuse(name, value, "must be true or false.")
     return bool(value)
 
 
-def choice(name: str, value: Any, choices: Iterable[str]) -> str:
+def choice(name: str, value: object, choices: Iterable[str]) -> str:
     options = list(choices)
     if not isinstance(value, str) or value not in options:
         near = suggest(value, options) if isinstance(value, str) else ""
@@ -222,7 +223,9 @@ def choice(name: str, value: Any, choices: Iterable[str]) -> str:
     return value
 
 
-def each(name: str, values: Any, check: Callable[[str, Any], T], *, empty: bool = False) -> list[T]:
+def each(
+    name: str, values: object, check: Callable[[str, Any], T], *, empty: bool = False
+) -> list[T]:
     """A list whose items all pass `check`."""
     if not isinstance(values, list):
         raise refuse(name, values, "is not a list. Write numbers in brackets, such as [100, 200].")

@@ -5,21 +5,25 @@ from __future__ import annotations
 import copy
 import inspect
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ..errors import ScheduleError, UnsupportedError, brief
 from .curves import Curve
 from .lengths import Needs, RunLength, Unfitted, current_run, curve_needs, within
 
-S = TypeVar("S")
+if TYPE_CHECKING:
+    from ..schedule import Schedule
 
 MAX_DEPTH = 100
 MAX_PARTS = 10**6
 
-behind: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+behind: weakref.WeakKeyDictionary[Iterator[float], Schedule] = weakref.WeakKeyDictionary()
 """For each native generator that we have handed out, the schedule that it draws from."""
+
+builtins: dict[str, Callable[..., Schedule]] = {}
+"""The catalogue by bare name. Operators, and numbers that stand for a schedule, look it up."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +33,8 @@ class Origin:
     title: str  # how a repr calls it
     name: str | None  # its name in the registry
     signature: inspect.Signature
-    factory: Callable[..., Any]
-    pickled: Any  # unpickles to `factory`
+    factory: Callable[..., Schedule]
+    pickled: object  # unpickles to `factory`
     foreign: bool = False  # not declared with `register`
     lengths: tuple[str, ...] = ()  # a built-in's arguments that count steps
 
@@ -38,6 +42,7 @@ class Origin:
 class Call:
     """An origin, its arguments (child schedules as `Call`s) and the curve that they gave."""
 
+    iterators: Sequence[Curve] = ()  # these hold what the raw iterators among its arguments gave
     section: str | None = None  # of the config that it was built from
     follows_run = False  # one of its lengths was written as a percentage of the run
 
@@ -89,7 +94,7 @@ class Call:
         parts = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
         return f"{self.origin.title}({', '.join(parts)})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         self.refuse_iterators("pickle")
         return rebuild, (self.origin.pickled, *self._split())
 
@@ -113,10 +118,9 @@ class Call:
                 raise error.located(section=self.section) from error.__cause__
             twin.section = self.section
             twin.follows_run |= self.follows_run
-            for new, old in (
-                () if unfitted else zip(twin.curve.trackers, self.curve.trackers, strict=True)
-            ):
-                new.restore(copy.deepcopy(old.progress))
+            if not unfitted:
+                for new, old in zip(twin.curve.trackers, self.curve.trackers, strict=True):
+                    new.restore(copy.deepcopy(old.progress))
         return cast(Call, copies[id(self)])
 
     def refuse_iterators(self, action: str) -> None:
@@ -146,21 +150,21 @@ def leaves(nested: Any) -> list[Any]:
     return found
 
 
-def call_of(schedule: Any) -> Call:
+def call_of(schedule: Schedule) -> Call:
     """How a `Schedule` was built. With `curve_of`, the only way in from outside it."""
-    return cast(Call, schedule._call)
+    return schedule._call
 
 
-def curve_of(schedule: Any) -> Curve:
-    return schedule._curve  # type: ignore[no-any-return]
+def curve_of(schedule: Schedule) -> Curve:
+    return schedule._curve
 
 
-def needs(schedule: Any) -> Needs:
+def needs(schedule: Schedule) -> Needs:
     """What a `Schedule` has to know of its run before it has values."""
     return curve_needs(schedule._curve)
 
 
-def fitted(schedule: S, run: RunLength | None) -> S:
+def fitted(schedule: Schedule, run: RunLength | None) -> Schedule:
     """A `Schedule` in numbers: the same one if it needs nothing of `run`, or else a copy."""
     if run is None or not needs(schedule):
         return schedule
@@ -168,7 +172,7 @@ def fitted(schedule: S, run: RunLength | None) -> S:
         return copy.copy(schedule)
 
 
-def rebuild(factory: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Call:
+def rebuild(factory: Callable[..., Schedule], args: list[Any], kwargs: dict[str, Any]) -> Call:
     """Make the call again."""
     return call_of(factory(*args, **kwargs))
 

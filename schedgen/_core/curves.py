@@ -46,12 +46,13 @@ class Curve:
     integral = False  # it gives ints
     whole = False  # its values are whole numbers, so beside ints they are ints
     changes: tuple[dict[str, Any], ...] = ()  # made by steering
-    stop: float | None = None  # the step at which steering has it end
 
     def __init__(self, *children: Curve) -> None:
         self.children = children
         # A lazy curve runs the user's code, so it is never read ahead.
         self.lazy: bool = any(child.lazy for child in children)
+        stops = [child.stop for child in children if child.stop is not None]
+        self.stop: float | None = min(stops, default=None)  # the step at which steering ends it
         self.trackers: tuple[Tracker, ...] = tuple(
             dict.fromkeys(tracker for child in children for tracker in child.trackers)
         )

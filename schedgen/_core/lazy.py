@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import math
 import numbers
-import sys
 import weakref
 from array import array
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +16,7 @@ from .arguments import MAX_STEP, MAX_VALUES, plain
 from .curves import Array, Curve, floor
 
 
-def _as_float(value: Any, step: int) -> float:
+def _as_float(value: object, step: int) -> float:
     value = plain(f"step {step}", value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ScheduleError(f"step {step} gave {brief(value)}, which is not a number.")
@@ -50,7 +47,7 @@ class Function(Curve):
 
 
 class _Memory:
-    """What an iterator has given. It lasts as long as anyone holds the iterator."""
+    """What an iterator has given. Every curve over that iterator holds the same one."""
 
     def __init__(self) -> None:
         self.values = array("d")
@@ -58,46 +55,23 @@ class _Memory:
         self.failure: str | None = None
 
 
-_memories: dict[int, _Memory] = {}  # by the iterator's id
-_held: dict[int, Iterator[Any]] = {}  # those that take no weak reference, such as itertools'
+_memories: weakref.WeakValueDictionary[int, _Memory] = weakref.WeakValueDictionary()  # by id
 
 
-def _memory_of(iterator: Iterator[Any], curve: Curve) -> _Memory:
-    key = id(iterator)
-    if key not in _memories:
-        _memories[key] = _Memory()
-        try:
-            weakref.finalize(iterator, _memories.pop, key)
-        except TypeError:
-            _held[key] = iterator
-            if _sweep not in gc.callbacks:
-                gc.callbacks.append(_sweep)
-    if key in _held:
-        weakref.finalize(curve, _release, key, 1)  # the curve still holds it then
-    return _memories[key]
-
-
-def _release(key: int, others: int = 0) -> None:
-    """Forget a held iterator, if its count shows that nobody else has it."""
-    unused = {key: iter(())}
-    with contextlib.suppress(KeyError):
-        if sys.getrefcount(_held[key]) <= sys.getrefcount(unused[key]) + others:
-            del _memories[key], _held[key]
-
-
-def _sweep(phase: str, info: dict[str, int]) -> None:
-    """After a full collection, find the held iterators that outlived their schedules."""
-    if phase == "stop" and info["generation"] == 2:
-        for key in list(_held):
-            _release(key)
+def _memory_of(iterator: Iterator[object]) -> _Memory:
+    if (memory := _memories.get(id(iterator))) is None:
+        memory = _memories[id(iterator)] = _Memory()
+        with contextlib.suppress(TypeError):  # itertools' iterators take no weak reference
+            weakref.finalize(iterator, lambda held: None, memory)  # so it lasts with the iterator
+    return memory
 
 
 class Remembered(Curve):
     """An iterator's values, read as they are asked for. The last one holds."""
 
-    def __init__(self, iterator: Iterator[Any]) -> None:
+    def __init__(self, iterator: Iterator[object]) -> None:
         super().__init__()
-        self.iterator, self.memory, self.lazy = iterator, _memory_of(iterator, self), True
+        self.iterator, self.memory, self.lazy = iterator, _memory_of(iterator), True
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         steps = np.minimum(floor(t, left), MAX_STEP).astype(np.int64)

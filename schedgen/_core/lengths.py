@@ -6,11 +6,10 @@ run. Until then its curve is `Unfitted`, and knows only what it `Needs` of a run
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from fractions import Fraction
@@ -21,7 +20,12 @@ from . import arguments as check
 from .curves import Array, Curve
 
 _LENGTH = re.compile(r"(\S+?)\s*(%|epochs?)", re.IGNORECASE)
-_ROUND_EPOCHS = (1000, 100, 10, 1, 10**4, 10**5)  # in steps, the likeliest first
+
+Lengths = Mapping[str, Any]
+"""A function's arguments that count steps, by name."""
+
+OPEN = 2**50
+"""Stands for "100%" while a run's end is not known: every percentage is still to come."""
 
 
 class RunLength:
@@ -29,14 +33,13 @@ class RunLength:
 
     def __init__(self, steps: float | None = None, steps_per_epoch: float | None = None) -> None:
         self.steps, self.steps_per_epoch = steps, steps_per_epoch
-        self.assumed = False  # whether `steps_per_epoch` is made up
 
     def total(self) -> float:
         """The steps that "100%" stands for."""
         if self.steps is None:
             raise ScheduleError(
                 "is a percentage of the run, but there is no total to take it of. Give a number "
-                "of steps, or pass steps= to fit, parse or from_config."
+                "of steps, or pass the run's length as steps=."
             )
         return self.steps
 
@@ -45,7 +48,7 @@ class RunLength:
         if self.steps_per_epoch is None:
             raise ScheduleError(
                 "counts epochs, but their length is not known. Give a number of steps, or pass "
-                "steps_per_epoch= to fit, parse or from_config."
+                "steps_per_epoch=."
             )
         return count * self.steps_per_epoch
 
@@ -54,10 +57,13 @@ class RunLength:
         return self
 
 
+OPEN_RUN = RunLength(OPEN, 2**30)
+"""For questions whose answer is the same in a run of any length."""
+
 _current: ContextVar[RunLength | None] = ContextVar("run", default=None)
 
 
-def given_run(function: str, steps: Any, steps_per_epoch: Any) -> RunLength | None:
+def given_run(function: str, steps: object, steps_per_epoch: object) -> RunLength | None:
     """The run that a caller's `steps` and `steps_per_epoch` describe, if either is given."""
     if steps is None and steps_per_epoch is None:
         return None
@@ -93,13 +99,21 @@ class Length(NamedTuple):
     def minus(self, *others: Length) -> Length:
         return Length(*(own - sum(rest) for own, *rest in zip(self, *others, strict=True)))
 
+    def is_negative(self) -> bool:
+        """Whether it is below zero in every run."""
+        return any(self) and all(part <= 0 for part in self)
+
     def exact(self, run: RunLength) -> Fraction:
         """Its steps in `run`, before rounding. The run is asked only for what is needed."""
-        epochs = self.epochs and min(run.epochs(float(self.epochs)), 2 * check.MAX_STEP)
-        return self.steps + Fraction(epochs) + (self.runs and self.runs * Fraction(run.total()))
+        steps = self.steps
+        if self.epochs:
+            steps += Fraction(min(run.epochs(float(self.epochs)), 2 * check.MAX_STEP))
+        if self.runs:
+            steps += self.runs * Fraction(run.total())
+        return steps
 
 
-def _read(name: str, value: Any) -> Length | None:
+def _read(name: str, value: object) -> Length | None:
     """The length that a text such as "10%" or "3 epochs" gives. `None` for any other value."""
     if not isinstance(value, str) or not (found := _LENGTH.fullmatch(value)):
         return None
@@ -116,19 +130,20 @@ def _read(name: str, value: Any) -> Length | None:
     return Length(runs=amount / 100)
 
 
-def _any_length(name: str, value: Any) -> Length | None:
+def _any_length(name: str, value: object) -> Length | None:
     """`_read`, but also for a number."""
-    is_number = type(value) in (int, float) and 0 <= value <= check.MAX_STEP
-    return Length(Fraction(value)) if is_number else _read(name, value)
+    if isinstance(value, (int, float)) and 0 <= value <= check.MAX_STEP:
+        return Length(Fraction(value))
+    return _read(name, value)
 
 
-def _is_share(name: str, value: Any, lengths: Collection[str]) -> bool:
+def _is_share(name: str, value: object, lengths: Collection[str]) -> bool:
     """Whether it is a percentage of the function's own `total_steps`, and so not of the run."""
     is_phase = "total_steps" in lengths and name != "total_steps"
     return is_phase and isinstance(value, str) and value.endswith("%")
 
 
-def _phases(lengths: Mapping[str, Any]) -> tuple[Length, dict[str, Length]] | None:
+def _phases(lengths: Lengths) -> tuple[Length, dict[str, Length]] | None:
     """A function's `total_steps`, and the phases that must fit in it, if all are lengths."""
     found = {name: _any_length(name, value) for name, value in lengths.items()}
     known = {name: length for name, length in found.items() if length is not None}
@@ -147,72 +162,45 @@ class Needs:
     example: str = ""  # one of the lengths, for messages
     total: bool = False
     epochs: bool = False
-    gaps: frozenset[Length] = frozenset()  # between lengths that have an order. None may be < 0
 
     def __bool__(self) -> bool:
         return bool(self.example)
 
     def __or__(self, other: Needs) -> Needs:
         total, epochs = self.total or other.total, self.epochs or other.epochs
-        return Needs(self.example or other.example, total, epochs, self.gaps | other.gaps)
-
-    def possible_epochs(self, run_with: Callable[[int], RunLength]) -> list[int]:
-        """Lengths of an epoch that keep the lengths in order: the round ones, or the shortest.
-
-        `run_with` gives the run that has such epochs. The list is empty if there is no length.
-        """
-
-        def closed(epoch: int) -> list[Length]:
-            return [gap for gap in self.gaps if any(gap) and gap.exact(run_with(epoch)) <= 0]
-
-        def is_long_enough(epoch: int) -> bool:
-            runs = run_with(epoch), run_with(2 * epoch)
-            return all(gap.exact(runs[1]) <= gap.exact(runs[0]) for gap in closed(epoch))
-
-        try:
-            if found := [epoch for epoch in _ROUND_EPOCHS if not closed(epoch)]:
-                return found
-        except ScheduleError:  # the run lacks more than that, and fitting will say what
-            return []
-        shortest = 1 + bisect.bisect_left(range(1, 2**31), True, key=is_long_enough)
-        return [] if closed(shortest) else [shortest]
+        return Needs(self.example or other.example, total, epochs)
 
 
-def needs_of(lengths: Mapping[str, Any]) -> Needs:
+def needs_of(lengths: Lengths) -> Needs:
     """What a function's lengths ask of a run. Those that no run could put in order are an error."""
     needs = Needs()
     for name, given in lengths.items():
         for value in given if isinstance(given, list) else [given]:
-            if value is check.UNKNOWN or (
-                _read(name, value) is not None and not _is_share(name, value, lengths)
-            ):
+            of_the_run = _read(name, value) is not None and not _is_share(name, value, lengths)
+            if of_the_run or value is check.UNKNOWN:
                 is_percentage = str(value).endswith("%")
                 needs |= Needs(f"{name}={value!r}", is_percentage, not is_percentage)
-    return needs and needs | Needs(gaps=frozenset(_gaps(lengths)))
+    if needs:
+        _check_order(lengths)
+    return needs
 
 
-def _gaps(lengths: Mapping[str, Any]) -> Iterator[Length]:
-    if found := _phases(lengths):
-        gap = found[0].minus(*found[1].values())
-        if min(gap) < 0 >= max(gap):
-            used = " + ".join(f"{name}={lengths[name]!r}" for name in found[1])
-            raise ScheduleError(
-                f"{used} does not fit in total_steps={lengths['total_steps']!r}, which counts "
-                f"from step 0. Raise total_steps or lower {' or '.join(found[1])}."
-            )
-        yield gap
+def _check_order(lengths: Lengths) -> None:
+    if (found := _phases(lengths)) and found[0].minus(*found[1].values()).is_negative():
+        used = " + ".join(f"{name}={lengths[name]!r}" for name in found[1])
+        raise ScheduleError(
+            f"{used} does not fit in total_steps={lengths['total_steps']!r}, which counts "
+            f"from step 0. Raise total_steps or lower {' or '.join(found[1])}."
+        )
     if isinstance(marks := lengths.get("milestones"), list):
-        last: dict[bool | None, Length] = {}  # the latest of all, and the latest of each unit
+        last: dict[bool | None, Length] = {}  # the latest of each unit
         for value in marks:
             if (mark := _any_length("milestones", value)) is None:
                 continue
-            unit = str(value).endswith("%") if isinstance(value, str) else None
-            for gap in (mark.minus(before) for before in last.values()):
-                if min(gap) < 0 >= max(gap):
-                    problem = f"must rise, but {value!r} comes too late. They count from step 0."
-                    raise check.refuse("milestones", marks, problem)
-                yield gap
-            last[unit] = mark
+            if any(mark.minus(before).is_negative() for before in last.values()):
+                problem = f"must rise, but {value!r} comes too late. They count from step 0."
+                raise check.refuse("milestones", marks, problem)
+            last[value.endswith("%") if isinstance(value, str) else None] = mark
 
 
 class Unfitted(Curve):
@@ -225,7 +213,8 @@ class Unfitted(Curve):
         self.needs, self.lazy = needs, True
 
     def __call__(self, t: Array, left: bool = False) -> NoReturn:
-        wanted = ["steps=..."] * self.needs.total + ["steps_per_epoch=..."] * self.needs.epochs
+        needed = {"steps=...": self.needs.total, "steps_per_epoch=...": self.needs.epochs}
+        wanted = [argument for argument, is_needed in needed.items() if is_needed]
         error = UnfittedError(
             f"{self.needs.example} refers to the run, whose length is not known here. Use the "
             f"copy that .fit({', '.join(wanted)}) returns."
@@ -238,7 +227,7 @@ def curve_needs(curve: Curve) -> Needs:
     return curve.needs if isinstance(curve, Unfitted) else Needs()
 
 
-def unknown(lengths: Mapping[str, Any]) -> dict[str, Any]:
+def unknown(lengths: Lengths) -> dict[str, Any]:
     """`lengths`, with `UNKNOWN` for each that needs the run. Zero is zero in any run."""
     open_ended = bool(needs_of({"total_steps": lengths.get("total_steps")}))
 
@@ -254,7 +243,7 @@ def unknown(lengths: Mapping[str, Any]) -> dict[str, Any]:
     return {name: marked(name, value) for name, value in lengths.items()}
 
 
-def in_steps(lengths: Mapping[str, Any], run: RunLength) -> dict[str, Any]:
+def in_steps(lengths: Lengths, run: RunLength) -> dict[str, Any]:
     """`lengths`, with numbers for those that refer to the run."""
     result = dict(lengths)
     for name, value in sorted(lengths.items()):
@@ -267,7 +256,7 @@ def in_steps(lengths: Mapping[str, Any], run: RunLength) -> dict[str, Any]:
     return result | _rounded_down(lengths, result, run)
 
 
-def _exact(name: str, value: Any, run: RunLength) -> Fraction | None:
+def _exact(name: str, value: object, run: RunLength) -> Fraction | None:
     if (length := _read(name, value)) is None:
         return None
     try:
@@ -282,9 +271,9 @@ def _list_in_steps(name: str, values: list[Any], run: RunLength) -> list[Any]:
     for index, value in enumerate(values):
         if (steps := _exact(f"{name}[{index}]", value, run)) is not None:
             value = check.nearest_step(steps)
-        # In a tiny run, rounding must not join two. Nor must an assumption put them out of order.
+        # In a tiny run, rounding must not join two.
         follows = steps is not None and last is not None and steps > last
-        if name == "milestones" and index and (follows or run.assumed):
+        if name == "milestones" and index and follows:
             with contextlib.suppress(TypeError):  # the function says what is wrong with it
                 value = max(value, result[-1] + 1)
         result.append(value)
@@ -292,9 +281,7 @@ def _list_in_steps(name: str, values: list[Any], run: RunLength) -> list[Any]:
     return result
 
 
-def _rounded_down(
-    lengths: Mapping[str, Any], rounded: Mapping[str, Any], run: RunLength
-) -> dict[str, int]:
+def _rounded_down(lengths: Lengths, rounded: Lengths, run: RunLength) -> dict[str, int]:
     """Shorter phases, where they fit in `total_steps` as written but not once rounded."""
     if not (found := _phases(lengths)) or not (total := rounded["total_steps"]):
         return {}
@@ -311,7 +298,7 @@ def _rounded_down(
     }
 
 
-def steps_of(name: str, value: Any, run: RunLength) -> int:
+def steps_of(name: str, value: object, run: RunLength) -> int:
     """One length that is not a built-in's argument, as a whole number of steps."""
     given = check.from_text(value) if isinstance(value, str) else value
     return check.whole(name, in_steps({name: given}, run)[name])

@@ -8,7 +8,7 @@ import numbers
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ScheduleError, brief
 from . import arguments as check
@@ -18,8 +18,8 @@ from .calls import curve_of
 from .easings import easing
 from .trackers import Tracker
 
-Schedule = Any
-"""A `schedgen.Schedule`, which stands above this module."""
+if TYPE_CHECKING:
+    from ..schedule import Schedule
 
 VERSION = 1
 """Of `ScheduleSet.state_dict`."""
@@ -45,8 +45,6 @@ def observe_all(schedules: Iterable[Schedule], metric: float) -> None:
         warnings.warn("the metric is not finite. It counts as no improvement.", stacklevel=4)
     reached = [(t, s) for s in schedules for t in curve_of(s).listening(float(s.step))]
     for tracker in dict(reached):
-        for follower in tracker.followers if tracker.followers else ():
-            follower.observe(metric)
         if tracker.observe(metric) and tracker.ending:
             for schedule in (schedule for each, schedule in reached if each is tracker):
                 steering.finish_at_stall(schedule, tracker)
@@ -56,12 +54,10 @@ def own_copies(schedules: Mapping[str, Schedule], owner: object) -> dict[str, Sc
     """Copies whose plateaus and changes are `owner`'s alone. A plateau used twice is still one."""
     memo: dict[int, Any] = {}
     copies = {name: schedule.__deepcopy__(memo) for name, schedule in schedules.items()}
-    for name, schedule in schedules.items():
+    for schedule in schedules.values():
         schedule._copied_by = weakref.ref(owner)
-        pairs = zip(curve_of(schedule).trackers, curve_of(copies[name]).trackers, strict=True)
-        for tracker, twin in pairs:
-            if not tracker.ending:
-                tracker.followers.add(twin)
+        for tracker in curve_of(schedule).trackers:
+            tracker.copied_by = schedule._copied_by
     return copies
 
 

@@ -6,22 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..errors import ScheduleError, brief
+from ..errors import NewerFormatError, ScheduleError, brief
 from . import arguments as check
 from .curves import Curve
 from .steering import Change, read_change
 from .trackers import GreedyProgress, GreedyTracker, Progress, Tracker
 
 VERSION = 2
-"""Version 1 has no changes and no `greedy`. It is still written where it can hold the state."""
 
 
 def dump(step: int, curve: Curve) -> dict[str, Any]:
     plateaus = [{"mode": tracker.mode, **asdict(tracker.progress)} for tracker in curve.trackers]
-    state = {"version": 1, "step": step, "plateaus": plateaus}
-    if curve.changes:
-        return state | {"version": VERSION, "changes": [dict(each) for each in curve.changes]}
-    return state | ({"version": VERSION} if any("level" in each for each in plateaus) else {})
+    changes = [dict(change) for change in curve.changes]
+    return {"version": VERSION, "step": step, "plateaus": plateaus, "changes": changes}
 
 
 def read(state: Any, trackers: Sequence[Tracker]) -> tuple[int, list[Progress], list[Change]]:
@@ -51,7 +48,7 @@ def fields(state: Any, newest: int, *names: str) -> list[Any]:
     """The named entries of a state whose format version is `newest` or older."""
     version = check.whole("version", _entries(state, "version")[0], least=1)
     if version > newest:
-        raise ScheduleError(
+        raise NewerFormatError(
             f"the state has format version {version}, and this schedgen reads up to {newest}. "
             "It is from a newer release: upgrade schedgen."
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -45,8 +46,7 @@ class Tracker:
     shows_end: bool = False  # for a moment, to find the end of the schedule around it
     progress: Progress = field(default_factory=Progress)
     readers: weakref.WeakSet[Reader] = field(default_factory=weakref.WeakSet)
-    # Its copies in `Scheduler`s and `Binding`s. They get its metrics, but it does not get theirs.
-    followers: weakref.WeakSet[Tracker] = field(default_factory=weakref.WeakSet)
+    copied_by: Callable[[], object] | None = None  # the last `Scheduler` or `Binding` to copy it
 
     def observe(self, metric: float) -> bool:
         """Whether this is a stall. An observation with a NaN in it is a miss."""

@@ -14,7 +14,7 @@ from .._config.files import read_text
 from .._core import arguments as check
 from .._core import state as states
 from .._core.steering import read_change
-from ..errors import ScheduleError, printable
+from ..errors import NewerFormatError, ScheduleError, printable
 from ..integrations.spacy.training.saving import HISTORY
 
 VERSION = 1
@@ -59,7 +59,7 @@ def read(folder: Path, results: Iterable[Any] = ()) -> list[Row]:
                 found = _checked(json.loads(line))
                 rows[found["step"]] = found
         except (ValueError, RecursionError) as error:
-            if "newer release" in str(error):
+            if isinstance(error, NewerFormatError):
                 raise ScheduleError(error, file=path) from None
             problem = f"{path}: line {number} is damaged, and is left out."
             warnings.warn(printable(problem), stacklevel=2)

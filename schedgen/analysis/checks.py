@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from .._config.overrides import command_line
-from .._config.reading import RATE_SECTION, ConfigSource
+from .._config.reading import RATE_SECTION, ConfigSource, Section, entry
 from .._core import arguments
 from .._core.calls import curve_of
-from ..errors import ScheduleError
+from .._core.lengths import OPEN, OPEN_RUN
+from ..errors import ScheduleError, locating
 from ..expressions import parse
 from ..integrations.spacy.config import load_filled
-from ..integrations.spacy.schema import foreign_arguments
 from ..schedule import Schedule
-from . import rate_rules as lengths
-from . import spacy_rules
-from . import spacy_rules as plateau_rules
-from . import spacy_rules as plateaus
-from . import spacy_rules as spacy
-from .findings import RULES, Finding, Problem
+from . import rate_rules, spacy_rules
+from .findings import RULES, Expression, Finding, Fix, Problem
 from .parts import (
     Built,
     ComponentPart,
-    Expression,
-    Fix,
     Part,
     Run,
+    is_expression,
     plain_parts,
     read_parts,
     read_run,
@@ -46,7 +43,7 @@ TRAINERS = ("spacy", "schedgen")
 def check(
     config: ConfigSource | Schedule,
     *,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Section | None = None,
     steps: int | None = None,
     steps_per_epoch: int | None = None,
     count: bool = False,
@@ -58,11 +55,12 @@ def check(
     A file that cannot be read raises `ScheduleError`.
 
     Args:
-        config: A path, a dict or a `Config`; or one `Schedule`, which is judged as a rate.
+        config: A path, a dict or a `Config`; or a `Schedule` or an expression, judged as a rate.
         overrides: Values by dotted name, as in spaCy.
         steps: The number of updates, in place of the config's.
         steps_per_epoch: The updates in an epoch.
-        count: Whether to count the epochs from the config's corpus. This imports spaCy.
+        count: Insist on counting the epochs from the corpus. By default they are counted where
+            the answer depends on them and the corpus is there.
         trainer: "spacy" for `spacy train`, or "schedgen" for `schedgen train`, which feeds
             plateaus without our logger.
         ignore: Rules to leave out.
@@ -74,50 +72,71 @@ def check(
     ignored = {arguments.choice("check: ignore", rule, RULES) for rule in ignore}
     trainer = arguments.choice("check: trainer", trainer, TRAINERS)
     file = "" if isinstance(config, (Mapping, Schedule)) else str(config)
-    loaded = {} if isinstance(config, Schedule) else load_filled(config, overrides)
-    try:
+    given = parse(file) if is_expression(config) else config
+    loaded = {} if isinstance(given, Schedule) else load_filled(given, overrides)
+    with locating(file=file or None):
         run = read_run(loaded, steps_per_epoch, count)
-    except ScheduleError as error:
-        raise error.located(file=file or None) from error.__cause__
     if steps is not None:
         run = run.lasting(arguments.whole("check: steps", steps, least=1))
-    problems: Iterable[tuple[str, Problem]]
-    if isinstance(config, Schedule):
-        problems = review_part({}, Part("", "rate", config), run, trainer)
+    if _is_worth_counting(loaded, run):
+        with contextlib.suppress(ScheduleError):  # the epochs then stay unknown, and a note says so
+            run = read_run(loaded, count=True)
+    if isinstance(given, Schedule):
+        problems = list(review_part({}, Part("", "rate", given), run, trainer))
     else:
-        problems = _advised(loaded, run, trainer, file, ignored)
-    return [
-        Finding(file, section, rule, RULES[rule], f"{message} {advice}".rstrip())
-        for section, (rule, message, advice) in problems
-        if rule not in ignored
-    ]
+        problems = list(_advised(loaded, run, trainer, file))
+    if run.spacy:
+        problems = _with_spacys(loaded, file, problems)
+    return [_finding(file, *each) for each in problems if each[1].rule not in ignored]
 
 
-def _advised(
-    config: Mapping[str, Any], run: Run, trainer: str, file: str, ignored: set[str]
-) -> Iterator[tuple[str, Problem]]:
-    if run.spacy and os.path.isfile(file):
-        yield from (("", problem) for problem in spacy_rules.judge_file(file))
+def _finding(file: str, section: str, problem: Problem) -> Finding:
+    message = f"{problem.message} {problem.advice}".rstrip()
+    return Finding(file, section, problem.rule, RULES[problem.rule], message)
+
+
+def _is_worth_counting(config: Section, run: Run) -> bool:
+    """Whether the verdict depends on the length of an epoch, and the corpus is there."""
+    corpus = entry(config, "corpora.train.path") or entry(config, "paths.train")
+    if run.knows_epochs or not isinstance(corpus, str) or not os.path.exists(corpus):
+        return False
+    parts = read_parts(config)
+    is_cut_short = run.epochs_may_end_it and any(part.role == "rate" for part in parts)
+    counts_epochs = any("epoch" in str(part.value).lower() for part in parts)
+    return (is_cut_short or counts_epochs) and find_spec("spacy") is not None
+
+
+def _with_spacys(config: Section, file: str, problems: list[Located]) -> list[Located]:
+    """Add spaCy's own objections, but for a block whose fault has been named already."""
+    faulty = [f"{section}." for section, problem in problems if RULES[problem.rule] == "error"]
+    found = [("", each) for each in spacy_rules.judge_file(file)] if os.path.isfile(file) else []
+    for section, problem in spacy_rules.ask_spacy(config):
+        if problem.rule != "build" or not any(each.startswith(f"{section}.") for each in faulty):
+            found.append((section, problem))
+    return found + problems
+
+
+def _advised(config: Section, run: Run, trainer: str, file: str) -> Iterator[Located]:
     found = review(config, run, trainer)
-    adviser, assumptions = Adviser(config, run, trainer, found, file), set()
+    adviser, unknown = Adviser(config, run, trainer, found, file), set()
     for section, problem in found:
-        if problem.rule in ignored or problem in assumptions:
+        if problem in unknown:
             continue
         if problem.rule == "unknown-length":
-            assumptions.add(problem)
+            unknown.add(problem)
         yield section, problem._replace(advice=adviser.advice(section, problem))
 
 
-Found = dict[tuple[str, Problem], Part | None]
+Located = tuple[str, Problem]
+"""A problem, with its section."""
+
+Found = dict[Located, Part | None]
 """Each problem with its section, and the part that has it."""
 
 
-def review(config: Mapping[str, Any], run: Run, trainer: str) -> Found:
+def review(config: Section, run: Run, trainer: str) -> Found:
     found: Found = dict.fromkeys(spacy_rules.judge_config(config, run) if run.spacy else ())
-    rejected = {section for section, problem in found if problem.rule == "build"}
     for part in [*plain_parts(config), *read_parts(config)]:
-        if part.section in rejected:
-            continue
         inherits = isinstance(part, ComponentPart) and part.key is None
         of_the_optimizer = {p.rule for section, p in found if section == RATE_SECTION and inherits}
         for section, problem in review_part(
@@ -136,37 +155,38 @@ def _follows_optimizer(part: Part, problem: Problem) -> bool:
     )
 
 
-def review_part(
-    config: Mapping[str, Any], part: Part, run: Run, trainer: str
-) -> Iterator[tuple[str, Problem]]:
+def review_part(config: Section, part: Part, run: Run, trainer: str) -> Iterator[Located]:
     try:
-        problems = _in_any_run(config, part, run, trainer)
+        problems = list(_judge(config, part, run, trainer))
     except ScheduleError as error:
         section = part.home if isinstance(part, ComponentPart) else part.section
         message = str(error.located(section=None) if error.section == section else error)
         yield section, Problem("build", message)
         return
-    if run.spacy:
-        problems += map(spacy_rules.as_problem, foreign_arguments(part.section, part.value))
     yield from ((part.section, problem) for problem in problems)
 
 
-def _in_any_run(config: Mapping[str, Any], part: Part, run: Run, trainer: str) -> list[Problem]:
-    """Where a length has to be assumed, only the problems that every assumption gives."""
-    attempts = part.fits(run)
-    built, first = next(attempts)
-    problems = list(_judge(config, part, built, first, trainer))
-    if first.assumed is None:
-        return problems
-    while problems and (attempt := next(attempts, None)):
-        rules = {problem.rule for problem in _judge(config, part, *attempt, trainer)}
-        problems = [problem for problem in problems if problem.rule in rules]
-    problems = [problem for problem in problems if problem.rule != "unknown-length"]
-    return [*problems, Problem("unknown-length", f"a length here is not known. {first.assumed}")]
+def _judge(config: Section, part: Part, run: Run, trainer: str) -> Iterator[Problem]:
+    wanted = part.needs(run)
+    if not run.lacks_epochs(wanted, part.section) and not run.lacks_total(wanted):
+        yield from _judge_fitted(config, part, part.fit(run), run, trainer)
+        return
+    with contextlib.suppress(ScheduleError):  # what holds in a run of any length
+        endless = run.with_epochs_of(OPEN_RUN.epochs(1)).lasting(OPEN)
+        built = part.fit(endless)
+        yield from in_range(trace(curve_of(built.schedule), OPEN, lazy_limit=1000), part.role)
+        yield from spacy_rules.judge_place(config, part, built, endless)
+    yield from spacy_rules.judge_plateaus(config, part.section, part.as_written(run), run, trainer)
+    how = "the corpus (--paths.train) or --steps-per-epoch" if run.spacy else "--steps-per-epoch"
+    yield Problem(
+        "unknown-length",
+        "a length here is not known, so the schedule was not checked against the run.",
+        f"Pass {'--steps' if run.lacks_total(wanted) else how}.",
+    )
 
 
-def _judge(
-    config: Mapping[str, Any], part: Part, built: Built, run: Run, trainer: str
+def _judge_fitted(
+    config: Section, part: Part, built: Built, run: Run, trainer: str
 ) -> Iterator[Problem]:
     schedule = built.schedule
     yield from spacy_rules.judge_place(config, part, built, run)
@@ -177,9 +197,7 @@ def _judge(
         if part.role == "rate" and schedule.value == 0:
             yield Problem("zero-rate", "the rate is zero, so nothing is learnt.", "Raise it.")
         return
-    yield from plateau_rules.hidden(schedule)
-    if run.spacy:
-        yield from plateau_rules.in_spacy(config, part.section, schedule, run, trainer)
+    yield from spacy_rules.judge_plateaus(config, part.section, schedule, run, trainer)
     if not part.section.startswith("pretraining."):
         yield from judge(schedule, part.role, run, built.thaw)
     elif not part.section.startswith("pretraining.optimizer."):  # those never leave step 0
@@ -188,7 +206,7 @@ def _judge(
 
 @dataclass
 class Adviser:
-    config: Mapping[str, Any]
+    config: Section
     run: Run
     trainer: str
     found: Found
@@ -230,21 +248,25 @@ class Adviser:
             parent, _, key = name.rpartition(".")
             if isinstance(value, Expression):
                 words = [value.text, "--into", self.file or "CONFIG"]
-                words += ["--section", name] * (name != RATE_SECTION)
+                if name != RATE_SECTION:
+                    words += ["--section", name]
                 commands.append(f"To fix it, run: schedgen config {command_line(words)}")
             else:
-                place = f" in [{parent}]" * (parent != section)
+                place = "" if parent == section else f" in [{parent}]"
                 settings.append(f"{key} = {json.dumps(value)}{place}")
-        return " ".join([f"Set {' and '.join(settings)}."] * bool(settings) + commands)
+        if settings:
+            commands.insert(0, f"Set {' and '.join(settings)}.")
+        return " ".join(commands)
 
 
 def _fixes(rule: str, part: Part, run: Run) -> Iterator[Fix]:
     try:
-        built: Built | None = next(part.fits(run))[0]
+        built: Built | None = part.fit(run)
     except ScheduleError:
         built = None
-    for rules in (plateaus, lengths, spacy):
-        yield from rules.fixes(rule, part, built, run)
+    yield from spacy_rules.plateau_fixes(rule, part, built, run)
+    yield from rate_rules.fixes(rule, part, built, run)
+    yield from spacy_rules.rate_fixes(rule, part, built, run)
 
 
 def _with(config: Any, keys: list[str], value: Any) -> Any:

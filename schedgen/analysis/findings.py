@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 RULES = {
     "unreadable": "error",
@@ -62,3 +62,13 @@ class Problem(NamedTuple):
     rule: str
     message: str
     advice: str = ""
+
+
+class Expression(NamedTuple):
+    """A whole block, as `schedgen config` takes it."""
+
+    text: str
+
+
+Fix = dict[str, Any]
+"""New values by dotted name."""

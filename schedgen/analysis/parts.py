@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import copy
+import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
-from .._config.reading import RATE_KEYS, RATE_SECTION, entry, is_block, walk
+from .._config.reading import RATE_KEYS, RATE_SECTION, Section, entry, is_block, walk
 from .._core import arguments
 from .._core.arguments import MAX_STEP
 from .._core.calls import fitted, needs
 from .._core.lengths import Needs, RunLength
 from ..configs import build
 from ..errors import ScheduleError, brief
-from ..integrations.spacy.callbacks import read_settings
+from ..integrations.spacy.callbacks import ComponentSettings, read_settings
 from ..integrations.spacy.config import (
     DEFAULTS,
     DROPOUT,
@@ -29,8 +30,7 @@ from ..integrations.spacy.config import (
 )
 from ..integrations.spacy.length import SpacyRun, counted_run
 from ..schedule import Schedule
-
-_EPOCHS_IN_A_RUN = (10, 100, 1000, 1)  # where neither length is known, the likeliest first
+from .findings import Expression, Fix
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,7 @@ class Run:
     patience: int = 0
     eval_frequency: int = 1
     steps: int | None = None  # the length of a run that is not spaCy's, if the caller gave it
-    assumed: str | None = None  # what was made up, in words
-    built: dict[Any, Any] = field(default_factory=dict)  # for `build`; shared with its variants
+    built: dict[object, Any] = field(default_factory=dict)  # for `build`; shared with its variants
 
     @property
     def max_epochs(self) -> int:
@@ -83,7 +82,7 @@ class Run:
             return self.length.at(section)
         return RunLength(self.steps, self.length.steps_per_epoch)
 
-    def of_section(self, config: Mapping[str, Any], section: str) -> Run:
+    def of_section(self, config: Section, section: str) -> Run:
         """`[distillation]` is a run of its own, with limits of its own."""
         if not section.startswith("distillation."):
             return self
@@ -101,46 +100,29 @@ class Run:
         length.max_epochs = limits.get("max_epochs", length.max_epochs)
         return replace(self, length=length, patience=limits.get("patience", self.patience))
 
-    def possible(self, needs: Needs, section: str = "") -> list[Run]:
-        """This run, if it tells all that is needed. Otherwise some that it could be, each of
-        which says what was assumed. The likeliest comes first."""
-        if section.startswith("pretraining."):
-            return [self]
-        epoch = self.length.lacks_epochs(needs, section)
-        total = needs.total and not self.spacy and not self.has_end
-        if not epoch and not total:
-            return [self]
+    def with_epochs_of(self, steps: float) -> Run:
+        length = copy.copy(self.length)
+        length.steps_per_epoch, length.counted = steps, {}
+        return replace(self, length=length)
 
-        def assuming(epochs: int, steps_per_epoch: int) -> Run:
-            run, words = self, []
-            if total:
-                run = replace(run, steps=epochs * steps_per_epoch)
-                words += [f"The run is assumed to be {run.steps:,} steps; pass --steps"]
-            if epoch:
-                run = replace(run, length=run.length.assuming(steps_per_epoch))
-                how = "--count or --steps-per-epoch" if self.spacy else "--steps-per-epoch"
-                words += [f"An epoch is assumed to be {steps_per_epoch:,} steps; pass {how}"]
-            return replace(run, assumed=" ".join(f"{w} for its real length." for w in words))
+    def lacks_epochs(self, wanted: Needs, section: str) -> bool:
+        return not section.startswith("pretraining.") and self.length.lacks_epochs(wanted, section)
 
-        def length(epochs: int, steps_per_epoch: int) -> RunLength:
-            return assuming(epochs, steps_per_epoch).at(section)
-
-        for epochs in _EPOCHS_IN_A_RUN:
-            if found := needs.possible_epochs(partial(length, epochs)):
-                return [assuming(epochs, steps_per_epoch) for steps_per_epoch in found]
-        return [assuming(10, 1000)]
+    def lacks_total(self, wanted: Needs) -> bool:
+        """In a spaCy config that is an error, which fitting reports."""
+        return wanted.total and not self.spacy and not self.has_end
 
 
-def read_run(
-    config: Mapping[str, Any], steps_per_epoch: int | None = None, count: bool = False
-) -> Run:
+def read_run(config: Section, steps_per_epoch: int | None = None, count: bool = False) -> Run:
     """The run of a config from `load_filled`. With `count`, spaCy counts its epochs."""
     if steps_per_epoch is not None:
         steps_per_epoch = arguments.whole("steps_per_epoch", steps_per_epoch, least=1)
         if count:
             raise ScheduleError("got both --count and --steps-per-epoch. Choose one.")
     spacy = is_for_spacy(config)
-    limits = {key: _limit(config, key, default * spacy) for key, default in DEFAULTS.items()}
+    limits = {
+        key: _limit(config, key, default if spacy else 0) for key, default in DEFAULTS.items()
+    }
     training = config.get("training")
     config = {
         **config,
@@ -152,7 +134,7 @@ def read_run(
     return Run(length, True, limits["patience"], abs(limits["eval_frequency"]) or 1)
 
 
-def _limit(config: Mapping[str, Any], key: str, default: int) -> int:
+def _limit(config: Section, key: str, default: int) -> int:
     """A limit's value or, where spaCy would reject it, the one that was meant."""
     value = entry(config, f"training.{key}", default)
     if type(value) is int:
@@ -163,7 +145,7 @@ def _limit(config: Mapping[str, Any], key: str, default: int) -> int:
         return default
 
 
-def rejected_limits(config: Mapping[str, Any]) -> Iterator[str]:
+def rejected_limits(config: Section) -> Iterator[str]:
     for key, default in DEFAULTS.items():
         value = entry(config, f"training.{key}", default)
         if key == "eval_frequency" and type(value) is int and not value:
@@ -192,11 +174,14 @@ class Part:
     def is_schedule(self) -> bool:
         return isinstance(self.value, (Mapping, list, Schedule))
 
-    def fits(self, run: Run) -> Iterator[tuple[Built, Run]]:
-        """It fitted to `run` or, if that lacks a length, to each run that it could be."""
-        schedule = build(self.value, self.section, run.built)
-        for each in run.possible(needs(schedule), self.section):
-            yield Built(fitted(schedule, each.at(self.section))), each
+    def needs(self, run: Run) -> Needs:
+        return needs(self.as_written(run))
+
+    def as_written(self, run: Run) -> Schedule:
+        return build(self.value, self.section, run.built)
+
+    def fit(self, run: Run) -> Built:
+        return Built(fitted(self.as_written(run), run.at(self.section)))
 
 
 @dataclass(frozen=True)
@@ -208,18 +193,26 @@ class ComponentPart(Part):
     key: str | None  # `None` for the rate
     base: Any  # the optimizer's rate
 
-    def fits(self, run: Run) -> Iterator[tuple[Built, Run]]:
-        written = read_settings(self.value, self.home)
-        follows = self.key is None and "learn_rate" not in written.schedules
-        base = build(self.base if follows else 1, RATE_SECTION, run.built)
-        for each in run.possible(written.needs | needs(base), self.section):
-            length = each.at(self.section)
-            own = written.fit(length)
-            schedule = own.schedules[self.key] if self.key else own.rate(fitted(base, length))
-            yield Built(schedule, own.frozen_steps), each
+    def needs(self, run: Run) -> Needs:
+        return read_settings(self.value, self.home).needs | needs(self._base(run))
+
+    def as_written(self, run: Run) -> Schedule:
+        return self._of(read_settings(self.value, self.home), self._base(run))
+
+    def fit(self, run: Run) -> Built:
+        length = run.at(self.section)
+        own = read_settings(self.value, self.home).fit(length)
+        return Built(self._of(own, fitted(self._base(run), length)), own.frozen_steps)
+
+    def _base(self, run: Run) -> Schedule:
+        follows = self.key is None and entry(self.value, "learn_rate") is None
+        return build(self.base if follows else 1, RATE_SECTION, run.built)
+
+    def _of(self, settings: ComponentSettings, base: Schedule) -> Schedule:
+        return settings.schedules[self.key] if self.key else settings.rate(base)
 
 
-def read_parts(config: Mapping[str, Any]) -> list[Part]:
+def read_parts(config: Section) -> list[Part]:
     """The schedules. One that is defined aside and referred to counts where it is used."""
     found = dict(scheduled(config))
     used = {name: b for name, b in found.items() if name.startswith(("training.", "pretraining."))}
@@ -231,7 +224,7 @@ def read_parts(config: Mapping[str, Any]) -> list[Part]:
     ] + list(_component_parts(config))
 
 
-def _component_parts(config: Mapping[str, Any]) -> Iterator[ComponentPart]:
+def _component_parts(config: Section) -> Iterator[ComponentPart]:
     base = _as_spacy_reads(entry(config, RATE_SECTION))
     known = is_block(base) or isinstance(base, (int, float, str, list))
     for name, home, settings in component_blocks(config):
@@ -243,7 +236,7 @@ def _component_parts(config: Mapping[str, Any]) -> Iterator[ComponentPart]:
                 yield ComponentPart(section, role(config, section), settings, name, home, key, None)
 
 
-def plain_parts(config: Mapping[str, Any]) -> Iterator[Part]:
+def plain_parts(config: Section) -> Iterator[Part]:
     """Plain values where a schedule could stand: they have the same limits."""
     dropout, _ = find_callback(config, DROPOUT) or (None, None)
     for section, values in walk(config):
@@ -262,7 +255,7 @@ def _as_spacy_reads(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
-def role(config: Mapping[str, Any], section: str) -> str:
+def role(config: Section, section: str) -> str:
     """What the values drive, such as "rate", "batch" or "dropout". It decides their range."""
     parent, _, key = section.rpartition(".")
     if key in RATE_KEYS:
@@ -280,16 +273,6 @@ def role(config: Mapping[str, Any], section: str) -> str:
     return "positive" if key in ("eps", "L2", "grad_clip", "weight_decay") else "other"
 
 
-class Expression(NamedTuple):
-    """A whole block, as `schedgen config` takes it."""
-
-    text: str
-
-
-Fix = dict[str, Any]
-"""New values by dotted name."""
-
-
 def blocks_in(part: Part) -> list[tuple[str, Any]]:
     found = walk(part.value, part.section) if isinstance(part.value, Mapping) else ()
     return [(section, block) for section, block in found if is_block(block)]
@@ -303,3 +286,10 @@ def usual_rate(peak: float, run: Run) -> Expression:
     if run.has_end:
         return Expression(f'warmup_linear({peak:.3g}, "10%", "100%")')
     return Expression(f"warmup({peak:.3g}, 250)")
+
+
+def is_expression(source: object) -> bool:
+    """A file wins. What is missing but looks like a path is reported as a missing file."""
+    if not isinstance(source, str) or os.path.exists(source) or source.endswith(".cfg"):
+        return False
+    return bool(re.search(r"[(\[]|^[-+.\d\s]+(e[-+]?\d+)?$", source))

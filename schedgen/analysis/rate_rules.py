@@ -5,22 +5,21 @@ from __future__ import annotations
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .._config.reading import entry
+from .._config.reading import Section, entry
 from .._core.calls import curve_of
 from .._core.curves import Array, Curve
+from .._core.lengths import OPEN
 from ..integrations.spacy.config import DEFAULTS
 from ..schedule import Schedule
-from .findings import RULES, Problem
+from .findings import RULES, Expression, Fix, Problem
 from .parts import (
     Built,
     ComponentPart,
-    Expression,
-    Fix,
     Part,
     Run,
     blocks_in,
@@ -107,9 +106,10 @@ def in_range(seen: Trace, role: str) -> Iterator[Problem]:
         return
     if wrong.any():
         first, unit = wrong.argmax(), "draw" if role == "batch" else "step"
-        yield Problem(
-            rule, f"the value is {values[first]:.4g} at {unit} {seen.steps[first]:,.0f}.", fix
-        )
+        message = f"the value is {values[first]:.4g} at {unit} {seen.steps[first]:,.0f}."
+        if seen.total >= OPEN:  # the run's length is not known, and so nor is the step
+            message = f"the value reaches {max(values[wrong], key=abs):.4g}."
+        yield Problem(rule, message, fix)
 
 
 def _jumps(curve: Curve, seen: Trace) -> Iterator[Problem]:
@@ -271,7 +271,7 @@ def _early_stopping(ahead: Outlook, run: Run) -> Iterator[Problem]:
     at_peak = ahead.trace.steps[ahead.trace.values == ahead.peak]
     held = at_peak[-1] - at_peak[0] if (np.diff(at_peak) == 1).all() else 0
     if (misses := math.ceil(run.patience / run.eval_frequency)) <= 2:
-        why = f"{('one evaluation', 'two evaluations')[misses - 1]} without a gain"
+        why = "one evaluation without a gain" if misses == 1 else "two evaluations without a gain"
     elif held >= run.patience:
         why = f"a stall in the {held:,.0f} steps at the peak"
     else:
@@ -290,7 +290,8 @@ def _unknown_length(ahead: Outlook, run: Run) -> Iterator[Problem]:
     end = f" The rate reaches {ahead.final:.3g} at step {ahead.settles:,}." if ahead.decays else ""
     if run.max_epochs > 0:
         why = f"max_epochs = {run.max_epochs} counts epochs"
-        fix = f"Pass {'--count or ' * run.spacy}--steps-per-epoch to check against it."
+        how = "the corpus (--paths.train) or " if run.spacy else ""
+        fix = f"Pass {how}--steps-per-epoch to check against it."
     else:
         why = "only patience ends it" if run.patience else "nothing sets it"
         fix = "Pass the number of steps (--steps, or steps= in Python) to check against it."
@@ -300,7 +301,8 @@ def _unknown_length(ahead: Outlook, run: Run) -> Iterator[Problem]:
 def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
     """Changes that might remove a problem, the likeliest first. `built` is `None` if it failed."""
     if built is None:
-        yield from _unusable_length(part, run) if rule == "build" else ()
+        if rule == "build":
+            yield from _unusable_length(part, run)
     elif rule == "long-warmup":
         yield from _shorter_warmup(part, run)
     elif rule in _LENGTH_RULES and part.is_schedule:
@@ -313,7 +315,7 @@ def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]
             yield from itertools.islice(_ending_at(ahead.settles or 0), 2)
 
 
-def _is_ours(block: Mapping[str, Any]) -> bool:
+def _is_ours(block: Section) -> bool:
     return str(block["@schedules"]).startswith("schedgen.")
 
 
@@ -321,7 +323,9 @@ def _totals(part: Part) -> list[tuple[str, str, Any]]:
     """The arguments that say when a decay ends, the last first: section, key and block."""
     found = []
     for section, block in blocks_in(part):
-        keys = ("total_steps", "num_steps", *["steps"] * (block["@schedules"] in _DECAYS))
+        keys = ["total_steps", "num_steps"]
+        if block["@schedules"] in _DECAYS:
+            keys.append("steps")
         found += [(section, key, block) for key in keys if key in block]
     return found[::-1][:_MOST_PLACES]
 
@@ -344,7 +348,7 @@ def _whole_run(part: Part, run: Run) -> Iterator[Fix]:
             yield {f"{section}.{key}": done + run.updates - 1}
 
 
-def _as_ours(block: Mapping[str, Any]) -> Iterator[Expression]:
+def _as_ours(block: Section) -> Iterator[Expression]:
     if block["@schedules"] == "warmup_linear.v1":
         for warmup in (json.dumps(block.get("warmup_steps")), '"10%"'):
             yield Expression(f'warmup_linear({block.get("initial_rate")}, {warmup}, "100%")')
@@ -377,9 +381,8 @@ def _matching_lengths(rule: str, part: Part, built: Built, run: Run) -> Iterator
         yield from _earlier_milestones(part, run.updates)
     for fix in _with_an_end(part, run):
         yield fix
-        yield from (
-            fix | shorter for shorter in _shorter_warmup(part, run) if _keeps_the_block(fix)
-        )
+        if not any(isinstance(value, Expression) for value in fix.values()):
+            yield from (fix | shorter for shorter in _shorter_warmup(part, run))
     if run.updates and end and not run.epochs_may_end_it:
         for section, key, block in _totals(part):  # a decay that begins later than step 0
             if type(block[key]) is int:
@@ -390,10 +393,6 @@ def _matching_lengths(rule: str, part: Part, built: Built, run: Run) -> Iterator
         yield from _ending_at(end)
     if part.role == "rate" and run.spacy and not isinstance(part, ComponentPart) and ahead.peak > 0:
         yield {part.section: usual_rate(ahead.peak, run)}
-
-
-def _keeps_the_block(fix: Fix) -> bool:
-    return not any(isinstance(value, Expression) for value in fix.values())
 
 
 def _ending_at(step: int) -> Iterator[Fix]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from .._config.reading import RATE_SECTION, ConfigSource, entry, require
+from .._config.reading import RATE_SECTION, ConfigSource, Section, entry, require
 from .._core import arguments
-from .._core.calls import curve_of, fitted, needs
+from .._core.calls import curve_of
 from .._run import history
 from ..errors import ScheduleError
 from ..expressions import parse
@@ -22,12 +22,15 @@ from ..integrations.spacy.config import load_filled
 from ..integrations.spacy.training import snapshot as run_state
 from ..integrations.spacy.training.saving import HISTORY, RunFolder
 from ..schedule import Schedule, ScheduleLike, as_schedule
-from .parts import ComponentPart, Part, Run, read_parts, read_run, role
+from .parts import Built, ComponentPart, Part, Run, is_expression, read_parts, read_run, role
 from .traces import Trace, boundaries, natural_steps, trace
 
 Drawable = ConfigSource | ScheduleLike
 
 _LAZY_STEPS = 10**7 + 1
+# Lengths to assume, the likeliest first. Lengths in both steps and epochs may fit no round one.
+_EPOCH_STEPS = (1000, 100, 10, 1, 10**4, 10**5, *sorted({round(1.03**n) for n in range(500)}))
+_RUN_EPOCHS = (10, 100, 1000, 1)
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def read_series(
     sources: Iterable[Drawable],
     *,
     section: str | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Section | None = None,
     steps: int | None = None,
     steps_per_epoch: int | None = None,
     count: bool = False,
@@ -74,7 +77,7 @@ def read_series(
     steps = None if steps is None else arguments.whole("steps", steps, least=1)
     sources, by_place, runs = list(sources), {}, []
     for place, source in enumerate(sources):
-        if isinstance(source, (str, os.PathLike, Mapping)) and not _is_expression(source):
+        if isinstance(source, (str, os.PathLike, Mapping)) and not is_expression(source):
             name = "config" if isinstance(source, Mapping) else str(source)
             config = load_filled(source, overrides)
             try:
@@ -98,27 +101,52 @@ def read_series(
 
 def _of_schedule(source: Any, run: Run) -> Series:
     schedule = parse(source) if isinstance(source, str) else as_schedule(source)
-    run = run.possible(needs(schedule))[0]
+    built, _, assumed = _fit(Part("", "other", schedule), run)
     name = source if isinstance(source, str) else repr(schedule)
-    return Series(name, "", fitted(schedule, run.at("")), assumed=run.assumed)
+    return Series(name, "", built.schedule, assumed=assumed)
 
 
-def _of_config(
-    name: str, config: Mapping[str, Any], run: Run, section: str | None
-) -> Iterator[Series]:
+def _fit(part: Part, run: Run) -> tuple[Built, Run, str | None]:
+    """The part fitted to its run, that run, and what had to be assumed of it, in words.
+
+    This is the one place where a length is made up, as a picture needs one.
+    """
+    wanted = part.needs(run)
+    no_epochs, no_total = run.lacks_epochs(wanted, part.section), run.lacks_total(wanted)
+    if not no_epochs and not no_total:
+        return part.fit(run), run, None
+
+    def assuming(epochs: int, epoch: int) -> Run:
+        known = run.with_epochs_of(epoch) if no_epochs else run
+        return known.lasting(epochs * epoch) if no_total else known
+
+    how = "--count or --steps-per-epoch" if run.spacy else "--steps-per-epoch"
+    for epoch, epochs in itertools.product(_EPOCH_STEPS, _RUN_EPOCHS if no_total else [1]):
+        with contextlib.suppress(ScheduleError):
+            part.fit(assuming(epochs, epoch + 1))  # so that no phase has shrunk to nothing
+            assumed = assuming(epochs, epoch)
+            words = []
+            if no_total:
+                words.append(f"The run is assumed to be {epochs * epoch:,} steps; pass --steps")
+            if no_epochs:
+                words.append(f"An epoch is assumed to be {epoch:,} steps; pass {how}")
+            said = " ".join(f"{each} for its real length." for each in words)
+            return part.fit(assumed), assumed, said
+    return part.fit(run), run, None  # which raises
+
+
+def _of_config(name: str, config: Section, run: Run, section: str | None) -> Iterator[Series]:
     for part in sorted(_chosen(config, section), key=lambda part: part.role != "rate"):
-        built, used = next(part.fits(run))
+        built, used, assumed = _fit(part, run)
         updates = None if part.section.startswith("pretraining.") else used.updates
         component = part.name if isinstance(part, ComponentPart) else None
-        yield Series(
-            name, part.section, built.schedule, part.role, updates, used.assumed, component
-        )
+        yield Series(name, part.section, built.schedule, part.role, updates, assumed, component)
 
 
-def _chosen(config: Mapping[str, Any], section: str | None) -> list[Part]:
+def _chosen(config: Section, section: str | None) -> list[Part]:
     parts, rate = read_parts(config), entry(config, RATE_SECTION)
-    if isinstance(rate, (int, float)) and any(isinstance(part, ComponentPart) for part in parts):
-        parts.insert(0, Part(RATE_SECTION, "rate", rate))  # for the other components
+    if isinstance(rate, (int, float)):
+        parts.insert(0, Part(RATE_SECTION, "rate", rate))
     if section is not None:
         inside = [part for part in parts if f"{part.section}.".startswith(f"{section}.")]
         return inside or [Part(section, role(config, section), require(config, section))]
@@ -127,14 +155,13 @@ def _chosen(config: Mapping[str, Any], section: str | None) -> list[Part]:
     return parts
 
 
-def _is_expression(source: object) -> bool:
-    """A file wins. What is missing but looks like a path is reported as a missing file."""
-    if not isinstance(source, str) or os.path.exists(source) or source.endswith(".cfg"):
-        return False
-    return bool(re.search(r"[(\[]|^[-+.\d\s]+(e[-+]?\d+)?$", source))
-
-
 _MOST_TURNS = 100
+_KINDS = {  # by whether a phase rises, and whether it falls
+    (False, False): "holds",
+    (True, False): "rises",
+    (False, True): "falls",
+    (True, True): "varies",
+}
 
 
 def summarize(series: Series, seen: Trace) -> dict[str, Any]:
@@ -170,9 +197,7 @@ def _phases(series: Series, seen: Trace) -> list[dict[str, Any]]:
         rises, falls = (np.diff(values) > 0).any(), (np.diff(values) < 0).any()
         phases.append(
             {
-                "kind": ("varies" if falls else "rises")
-                if rises
-                else ("falls" if falls else "holds"),
+                "kind": _KINDS[bool(rises), bool(falls)],
                 "first_step": int(seen.steps[low]),
                 "last_step": int(seen.steps[high - 1]),
                 "first": float(values[0]),

@@ -9,21 +9,19 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from .._config.files import PathLike
-from .._config.reading import RATE_SECTION, entry, read_config, walk
+from .._config.reading import RATE_SECTION, Section, entry, read_config, walk
 from .._core.calls import Call, call_of, curve_of
 from .._core.curves import Curve
 from .._core.lazy import Remembered
 from ..errors import brief
 from ..integrations.spacy import config as mistakes
-from ..integrations.spacy.callbacks import components, dropout
 from ..integrations.spacy.config import (
-    COMPONENTS,
     DEFAULTS,
-    DROPOUT,
     LOGGER,
     SIZE_SECTION,
     component_blocks,
@@ -31,14 +29,12 @@ from ..integrations.spacy.config import (
     find_logger,
     pretrained_encoders,
 )
-from ..integrations.spacy.loggers import logger
-from ..integrations.spacy.schema import UNUSED, Objection, OwnHooks, objections
+from ..integrations.spacy.validation import objections
 from ..schedule import Schedule
-from .findings import Problem
+from .findings import Fix, Problem
 from .parts import (
     Built,
     ComponentPart,
-    Fix,
     Part,
     Run,
     blocks_in,
@@ -48,8 +44,7 @@ from .parts import (
 )
 from .traces import trace
 
-_HOOKS: OwnHooks = {LOGGER: logger, DROPOUT: dropout, COMPONENTS: components}
-_RULE_FOR = {"rejected": "build", "unportable": "unportable", "unchecked": "coverage"}
+_UNUSED = {("compounding.v1", "t"): 0.0, ("slanted_triangular.v1", "decay"): 1.0}  # by thinc
 _TOO_HIGH_AT_ONCE = 5e-4  # for a pretrained transformer under Adam: ten times the usual peak
 _TOO_HIGH = 3e-3
 _TRANSFORMER_PEAK = 5e-5
@@ -57,14 +52,9 @@ _FIRST_STEPS = 20_000
 _TINY = 1000  # bytes
 
 
-def as_problem(objection: Objection) -> Problem:
-    return Problem(_RULE_FOR[objection.kind], objection.message)
-
-
-def judge_config(config: Mapping[str, Any], run: Run) -> Iterator[tuple[str, Problem]]:
+def judge_config(config: Section, run: Run) -> Iterator[tuple[str, Problem]]:
     """What spaCy would reject, ignore or make nothing of, each problem with its section."""
     yield from (("training", Problem("build", message)) for message in rejected_limits(config))
-    yield from ((each.section, as_problem(each)) for each in objections(config, _HOOKS))
     for name, section, settings in component_blocks(config):
         if message := component_problem(config, name, settings):
             yield section, Problem("component", message)
@@ -99,9 +89,9 @@ def _is_empty_corpus(path: Any) -> bool:
         return False
 
 
-def _without_effect(config: Mapping[str, Any]) -> Iterator[tuple[str, Problem]]:
+def _without_effect(config: Section) -> Iterator[tuple[str, Problem]]:
     for section, block in walk(config):
-        for (name, key), default in UNUSED.items():
+        for (name, key), default in _UNUSED.items():
             if block.get("@schedules") == name and block.get(key, default) not in (
                 default,
                 str(default),
@@ -130,7 +120,7 @@ def judge_file(path: PathLike) -> Iterator[Problem]:
     )
 
 
-def judge_place(config: Mapping[str, Any], part: Part, built: Built, run: Run) -> Iterator[Problem]:
+def judge_place(config: Section, part: Part, built: Built, run: Run) -> Iterator[Problem]:
     first = built.schedule.value
     if part.section.startswith("pretraining.optimizer."):
         yield Problem(
@@ -153,7 +143,7 @@ def judge_place(config: Mapping[str, Any], part: Part, built: Built, run: Run) -
         yield from _transformer_rate(encoders[0], built, run)
 
 
-def encoders_of(config: Mapping[str, Any], part: Part) -> list[str]:
+def encoders_of(config: Section, part: Part) -> list[str]:
     """The pretrained transformers that Adam trains at this rate."""
     if part.role != "rate" or "Adam" not in str(entry(config, "training.optimizer.@optimizers")):
         return []
@@ -165,8 +155,7 @@ def encoders_of(config: Mapping[str, Any], part: Part) -> list[str]:
 
 
 def _transformer_rate(name: str, built: Built, run: Run) -> Iterator[Problem]:
-    steps = min(run.updates or _FIRST_STEPS, built.thaw + _FIRST_STEPS)
-    values = trace(curve_of(built.schedule), steps)
+    values = trace(curve_of(built.schedule), run.updates or _FIRST_STEPS, lazy_limit=_FIRST_STEPS)
     rates = values.values[values.values > 0]
     if len(rates) and rates[0] >= _TOO_HIGH_AT_ONCE:
         how = f"starts at a rate of {rates[0]:.3g} with no warmup"
@@ -181,15 +170,15 @@ def _transformer_rate(name: str, built: Built, run: Run) -> Iterator[Problem]:
     )
 
 
-def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
+def rate_fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
     if rule != "transformer-rate":
         return
     if not isinstance(part, ComponentPart):
         yield {part.section: usual_rate(_TRANSFORMER_PEAK, run)}
     elif part.value.get("learn_rate") is not None:
         yield {f"{part.section}.learn_rate": _TRANSFORMER_PEAK}
-    else:
-        base, _ = next(Part(RATE_SECTION, "rate", part.base).fits(run))
+    elif built is not None:
+        base = Part(RATE_SECTION, "rate", part.base).fit(run)
         peak = trace(curve_of(base.schedule), DEFAULTS["max_steps"]).values.max()
         yield {f"{part.section}.scale": float(f"{_TRANSFORMER_PEAK / peak:.1g}")}
 
@@ -197,13 +186,12 @@ def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]
 _MOST_OBJECTS = 1000
 
 
-def hidden(schedule: Schedule) -> Iterator[Problem]:
+def _hidden(schedule: Schedule) -> Iterator[Problem]:
     where = _hider(call_of(schedule))
     if where or _in_iterator(curve_of(schedule)):
         yield Problem(
             "plateau-hidden",
-            f"a plateau is inside {f'{where}, ' if where else ''}a plain generator, where no score "
-            "can reach it.",
+            f"a plateau is inside {where or 'a plain generator'}, where no score can reach it.",
             "Put the plateau outside, or join the parts with schedgen.chain.v1.",
         )
 
@@ -239,10 +227,12 @@ def _patience_needed(schedule: Schedule, run: Run) -> int:
     return (misses + 2) * run.eval_frequency
 
 
-def in_spacy(
-    config: Mapping[str, Any], section: str, schedule: Schedule, run: Run, trainer: str
+def judge_plateaus(
+    config: Section, section: str, schedule: Schedule, run: Run, trainer: str
 ) -> Iterator[Problem]:
-    if not curve_of(schedule).trackers or not section.startswith(("training.", "pretraining.")):
+    yield from _hidden(schedule)
+    is_spacys = run.spacy and section.startswith(("training.", "pretraining."))
+    if not is_spacys or not curve_of(schedule).trackers:
         return
     _, logger = find_logger(config) or ("", None)
     if section.startswith("pretraining."):
@@ -305,3 +295,16 @@ def plateau_fixes(rule: str, part: Part, built: Built | None, run: Run) -> Itera
         if any(tracker.ending for tracker in curve_of(built.schedule).trackers):
             yield in_training({"patience": 0})
         yield in_training({"patience": _patience_needed(built.schedule, run)})
+
+
+def ask_spacy(config: Section) -> Iterator[tuple[str, Problem]]:
+    """What the installed spaCy would reject, each problem with its section."""
+    training = config.get("training")
+    if not isinstance(training, Mapping):
+        return
+    if find_spec("spacy") is None:
+        message = "spaCy is not installed, so only the schedules and the limits were checked."
+        yield "training", Problem("coverage", message, "Install it to check the other settings.")
+        return
+    for section, rule, message in objections(training):
+        yield section, Problem(rule, message)

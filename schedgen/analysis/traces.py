@@ -6,9 +6,9 @@ import contextlib
 import math
 import time
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._core.arguments import MAX_STEP
 from .._core.curves import Array, Curve, evaluate, not_finite
@@ -101,7 +101,7 @@ def trace(
     return Trace(np.concatenate(steps_kept), np.concatenate(values_kept), total, part.failure)
 
 
-def _telling(values: Array) -> Any:
+def _telling(values: Array) -> NDArray[np.bool_]:
     """A mask of each bin's ends and extremes, and of the first few steps that cross 0 or 1."""
     kept = np.ones(len(values), dtype=bool)
     bins = values[: len(values) // _BIN * _BIN].reshape(-1, _BIN)
@@ -191,7 +191,7 @@ def _at_rest(curve: Curve, total: int) -> Trace | None:
         return None
     seen = trace(curve, total)
     tail = np.maximum(seen.values[len(seen.values) // 2 :], 0)
-    rests = len(tail) and np.ptp(tail) == 0 < np.ptp(seen.values)
+    rests = len(tail) and np.ptp(tail) == 0 and np.ptp(seen.values) > 0
     return seen if rests or seen.slow else None
 
 

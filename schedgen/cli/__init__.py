@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import time
+from typing import Annotated
 
 import typer
 
+from .. import __version__
 from .._run.control import Clock
 from . import training, tuning, viewing
-from . import training as comparing
-from . import training as steering
-from . import viewing as checking
-from . import viewing as writing
 from .options import guarded
 from .terminal import errors_as_lines, prepare_output
 
@@ -31,16 +29,31 @@ _OVERRIDES = {"ignore_unknown_options": True}
 app.command("list")(guarded(viewing.list_schedules))
 app.command("show", context_settings=_OVERRIDES)(guarded(viewing.show))
 app.command("plot", context_settings=_OVERRIDES)(guarded(viewing.plot))
-app.command("config")(guarded(writing.config))
-app.command("check", context_settings=_OVERRIDES)(guarded(checking.check))
+app.command("config")(guarded(viewing.config))
+app.command("check", context_settings=_OVERRIDES)(guarded(viewing.check))
 app.command("train", context_settings=_OVERRIDES)(guarded(training.train))
 app.command("cooldown", context_settings=_OVERRIDES)(guarded(training.cooldown))
-app.command("scale", context_settings=_OVERRIDES)(guarded(steering.scale))
-app.command("finish")(guarded(steering.finish))
-app.command("compare")(guarded(comparing.compare))
+app.command("scale", context_settings=_OVERRIDES)(guarded(training.scale))
+app.command("finish")(guarded(training.finish))
+app.command("compare")(guarded(training.compare))
 app.command("resume")(guarded(training.resume))
 app.command("find-lr", context_settings=_OVERRIDES)(guarded(tuning.find_lr))
 app.command("tune", context_settings=_OVERRIDES)(guarded(tuning.tune))
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"schedgen {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -18,11 +18,11 @@ from .._core.lengths import RunLength, within
 from ..configs import read_schedule
 from ..errors import ScheduleError, describe_error
 from ..schedule import Schedule
-from .torch.scheduler import PerGroup, Scheduler
 from .torch import scheduler as controlling
 from .torch import trainers as callers
 from .torch import watch as trainer_arguments
 from .torch.groups import innermost, is_per_group
+from .torch.scheduler import PerGroup, Scheduler
 from .torch.trainers import Reporter, Stopper
 
 __all__ = ["PlateauCallback", "StopCallback", "attach"]

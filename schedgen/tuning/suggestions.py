@@ -21,7 +21,6 @@ from .policy import END, START, STEPS
 from .range_test import (
     LossCurve,
     Sweep,
-    find_valley,
     peak_for,
     peak_in_place_of,
     significant,
@@ -31,8 +30,6 @@ from .range_test import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-__all__ = ["RangeTest", "find_lr", "find_valley", "peak_for", "sweep"]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 A fixed sample of the mutations is run. Set SCHEDGEN_MUTATIONS=100000 to run them all.
 """
 
-import inspect
 import io
 import os
 import random
@@ -21,7 +20,6 @@ from schedgen.analysis.findings import RULES
 from schedgen.errors import ScheduleError
 from schedgen.integrations.spacy import config as config_defaults
 from schedgen.integrations.spacy import config as layout
-from schedgen.integrations.spacy import schema as config_schema
 
 spacy = pytest.importorskip("spacy")
 
@@ -209,18 +207,9 @@ def test_common_slips(pipeline, blocks):
     assert disagreement(path)[0] is None
 
 
-def test_the_restated_signatures_and_defaults_are_spacys():
+def test_the_defaults_that_serve_without_spacy_are_spacys():
     defaults = spacy.util.load_config(spacy.language.DEFAULT_CONFIG_PATH, interpolate=True)
     assert set(config_defaults.TRAINING_KEYS) == set(defaults["training"])
-    for kind, functions in config_schema.SIGNATURES.items():
-        for name, (types, required) in functions.items():
-            parameters = inspect.signature(spacy.registry.get(f"{kind}s", name)).parameters
-            default = defaults["training"][kind]
-            filled = default if name in default.values() else {}
-            assert set(types) == set(parameters)
-            assert set(required) == {k for k, p in parameters.items() if p.default is p.empty} - {
-                *filled
-            }
     ours = config_defaults.load_filled({"training": {"batcher": {"size": {}}, **layout.DEFAULTS}})
     for (section, mine), theirs in ((item, dict(walk(defaults))) for item in walk(ours)):
         assert all(theirs[section][k] == v for k, v in mine.items() if not isinstance(v, dict))

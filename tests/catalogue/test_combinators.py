@@ -89,7 +89,7 @@ def test_values(schedule, values):
         (RAMP, 4, 4),
         ([5, 6, 7], None, 7),
         ([5, 6, 7], 2, 6),
-        (iter([5, 6, 7]), 2, 6),
+        ((n for n in [5, 6, 7]), 2, 6),
         (sg.chain(RAMP, -1, milestones=[3]), 3, 3),
         (sg.stretch([5, 6, 7], 2, staircase=True), 4, 6),
         (sg.step_decay(1, [2, 4], 0.5), None, 0.5),
@@ -164,7 +164,7 @@ def test_an_iterator_is_never_read_ahead_and_is_read_once():
 
 
 def test_an_iterators_memory_lasts_as_long_as_the_iterator():
-    source = count()
+    source = (n for n in count())
     assert sg.skip(source, 5).value == 5
     gc.collect()
     assert next(sg.as_schedule(count(7))) == 7

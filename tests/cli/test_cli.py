@@ -245,3 +245,15 @@ def test_piped_ascii_output_and_no_framework_imported(tmp_path, args):
         "matplotlib",
         "optuna",
     }
+
+
+def test_show_draws_a_constant_rate_beside_the_batch_size(tmp_path):
+    path = tmp_path / "config.cfg"
+    path.write_text(
+        "[training]\n[training.batcher]\n[training.batcher.size]\nstart = 100\nstop = 1000\n"
+    )
+    shown = json.loads(CliRunner().invoke(app, ["show", str(path), "--json"]).stdout)
+    assert [(each["section"], each["first"]) for each in shown] == [
+        ("training.optimizer.learn_rate", 0.001),
+        ("training.batcher.size", 100),
+    ]

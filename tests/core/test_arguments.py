@@ -22,6 +22,7 @@ GOOD = {
     "staircase": False, "overlap": False, "milestones": [5], "values": [1], "schedule": [1, 2],
     "fn": float, "state": {"version": 1, "step": 0, "plateaus": []},
     "amount": 0.1, "seed": 1, "distribution": "normal", "std": 1, "after_steps": 2, "exponent": 2,
+    "divisor": 2,
     "fraction": 0.2, "warmup": 1, "ceiling": 2, "min_change": 0, "window": 2, "reset_after": 3,
 }  # fmt: skip
 
@@ -57,6 +58,7 @@ BAD = {
     **dict.fromkeys(["window", "reset_after"], (*WHOLE, 0)),
     "after_steps": LENGTH,
     "exponent": NUMBER,
+    "divisor": (*NUMBER, 0),
     "distribution": ["gaussian", 1],
     "mode": ["auto", "MAX", 1, ["min"]],
     "shape": ["cos", 1, ["linear"], math.cos, lambda p: 0.5, lambda p: 1 / p],

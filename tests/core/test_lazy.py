@@ -39,11 +39,8 @@ def test_a_generator_that_outlives_its_schedule_takes_it_along(held):
     assert held() < SIZE
 
 
-def test_an_iterator_that_takes_no_weak_reference_is_found_by_a_full_collection(held):
-    source = itertools.count()
-    sg.as_schedule(source).at(SIZE)
-    gc.collect()
-    assert held() > 8 * SIZE
-    del source
-    gc.collect()
-    assert held() < SIZE
+def test_schedules_share_an_iterator_that_takes_no_weak_reference():
+    source = itertools.count(1)
+    waiting = sg.warmup(source, "10%")
+    assert sg.add(source, source).values(3).tolist() == [2, 4, 6]
+    assert waiting.fit(20).values(4).tolist() == [0, 0.5, 1, 2]

@@ -53,7 +53,7 @@ def test_from_config_takes_the_callers_run_or_else_the_configs():
 @pytest.mark.parametrize(
     ("length", "run", "cause"),
     [
-        ("'100%'", {"steps_per_epoch": 9}, "steps='100%'.*pass steps="),
+        ("'100%'", {"steps_per_epoch": 9}, "steps='100%'.*length as steps="),
         ("'1 epoch'", {"steps": 9}, "pass steps_per_epoch="),
         ("'101%'", {"steps": 9}, '"0%" to "100%"'),
         ("'0%'", {"steps": 9}, "at least one step"),

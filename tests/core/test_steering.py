@@ -135,7 +135,7 @@ def test_a_wrong_argument_is_named_and_changes_nothing(method, options, cause):
     rate = sg.constant(1.0).seek(3)
     with pytest.raises(sg.ScheduleError, match=f"^{method}: {cause}"):
         getattr(rate, method)(**options)
-    assert rate.state_dict() == {"version": 1, "step": 3, "plateaus": []}
+    assert rate.state_dict() == sg.constant(1.0).seek(3).state_dict()
 
 
 @pytest.mark.parametrize("change", [1, {}, {"step": 1, "kind": "scale", "factor": 0}])
@@ -185,5 +185,44 @@ def test_a_binding_is_steered_alone_and_in_proportion():
     first.finish(2, end=4)
     assert [first.step(), first.step()] == [{"a": 6, "b": 1.5}, {"a": 4, "b": 1}]
     assert first.finished and not second.finished and second.step() == {"a": 4, "b": 1}
-    with pytest.warns(UserWarning, match="Binding has its own copy"):
+    with pytest.raises(sg.ScheduleError, match="Binding has its own copy"):
         rate.scale(2)
+
+
+@pytest.mark.parametrize(
+    ("around", "end"),
+    [
+        (lambda s: s * 2, 4),
+        (lambda s: sg.clip(s**2 + 1, high=5), 4),
+        (lambda s: sg.warmup(s, 3), 7),
+        (lambda s: sg.stretch(s, 2), 8),
+        (lambda s: sg.skip(sg.noise(s, 0.1), 1), 3),
+        (lambda s: sg.chain(s, 1.0, milestones=[2]), None),
+    ],
+)
+def test_a_schedule_around_a_finishing_one_finishes_with_it(around, end):
+    rate = sg.constant(1.0)
+    rate.finish(4)
+    outer = around(rate)
+    assert next((step for step in range(20) if outer.seek(step).finished), None) == end
+
+
+@pytest.mark.parametrize("around", [lambda s: s, lambda s: sg.warmup(s, 3)])
+def test_a_metric_for_a_schedule_that_was_copied_is_an_error_that_names_the_owner(around):
+    inner = sg.plateau(1.0, mode="min", patience=1)
+    rate = around(inner)
+    binding = sg.bind(SimpleNamespace(a=0), a=rate)
+    for act in (rate.observe, inner.observe, rate.send, rate.scale, rate.finish):
+        with pytest.raises(sg.ScheduleError, match=r"Call the Binding's (observe|scale|finish)"):
+            act(1)
+    del binding
+    rate.scale(0.5)
+    assert rate.at(5) == 0.5
+
+
+def test_a_steered_schedule_at_the_limit_of_nesting_prints():
+    rate = sg.constant(1.0)
+    for _ in range(100):
+        rate = sg.warmup(rate, 1)
+    rate.scale(0.5)
+    assert repr(rate).startswith("resumed(warmup(warmup(")

@@ -1,133 +1,62 @@
-"""What has been released stays where it was, and editors can see it."""
+"""What the docs name exists, and editors can see it."""
 
+import dataclasses
 import importlib
 import inspect
 import json
+import pkgutil
 import re
 
-import api
 import pytest
-from support import FIXTURES, ROOT, python
+import typer
+from pipelines import command
+from support import ROOT, python
 
 import schedgen
+from schedgen.analysis import Finding
 from schedgen.analysis.findings import RULES
+from schedgen.cli import app
+from schedgen.integrations.spacy import Difference
+from schedgen.tuning import RangeTest
 
-RELEASED = {
-    "arithmetic": "add clip multiply power rounded",
-    "binding": "bind",
-    "combinators": "chain cooldown resumed skip stretch warmup",
-    "configs": "from_config",
-    "cycles": "cycle",
-    "errors": "ScheduleError",
-    "expressions": "parse",
-    "plateaus": "cooldown_on_plateau greedy plateau",
-    "randomness": "noise",
-    "recipes": "cosine_restarts cyclic inverse_sqrt one_cycle warmup_cosine warmup_linear wsd",
-    "registration": "get names register",
-    "schedule": "Schedule as_schedule",
-    "shapes": "constant cosine exponential from_function from_values inverse_time linear "
-    "piecewise polynomial ramp step_decay",
-    "analysis.checks": "check",
-    "analysis.findings": "Finding",
-    "analysis.pictures": "plot",
-    "tuning.range_test": "find_lr",
-    "tuning.search": "tune",
-    "integrations.spacy.callbacks": "dropout",
-    "integrations.spacy.comparing": "compare",
-    "integrations.spacy.loggers": "logger",
-    "integrations.spacy.resuming": "resume",
-}
-MODULES = {
-    "binding": "Binding",
-    "cli": "app main",
-    "tuning.range_test": "RangeTest",
-    "tuning.search": "Search Trial",
-    "integrations.spacy.comparing": "Difference",
-    "integrations.spacy.resuming": "Resumption",
-    "integrations.thinc": "finish finished load_state_dict observe scale state_dict",
-    "integrations.torch": "Scheduler",
-    "integrations.accelerate": "per_update",
-    "integrations.lightning": "PlateauCallback StopCallback per_update",
-    "integrations.transformers": "PlateauCallback StopCallback",
-}
+PAGES = {p.name: p.read_text() for p in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+DOCS = "\n".join(PAGES.values())
 
 
-@pytest.mark.parametrize("name", RELEASED)
-def test_a_released_name_is_in_its_module_and_its_package(name):
-    module = importlib.import_module(f"schedgen.{name}")
-    package = importlib.import_module(module.__package__)
-    for member in RELEASED[name].split():
-        assert getattr(module, member) is getattr(package, member) and member in package.__all__
-
-
-@pytest.mark.parametrize("name", MODULES)
-def test_a_released_name_is_in_its_module(name):
-    if (framework := name.partition(".")[2]) in (
-        "torch",
-        "accelerate",
-        "lightning",
-        "transformers",
-    ):
-        pytest.importorskip(framework, reason="needs the extra `test-torch`")
-    module = importlib.import_module(f"schedgen.{name}")
-    assert set(MODULES[name].split()) <= set(vars(module))
-
-
-RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(FIXTURES.glob("api/*"))}
-
-
-def accepts(now, then):
-    """Whether every call that suited the arguments `then` means the same to those `now`."""
-    by_place = [each for each in then if each[1].startswith("POSITIONAL")]
-    known = {name: (kind, default) for name, kind, default in now}
-    for name, kind, default in then:
-        if name not in known or known[name][0] not in (kind, "POSITIONAL_OR_KEYWORD"):
-            return False
-        if default is not None and known[name][1] != default:
-            return False
-    added = [each for each in now if each[0] not in {name for name, _, _ in then}]
-    in_order = [each[0] for each in now[: len(by_place)]] == [each[0] for each in by_place]
-    return in_order and all(default or kind.startswith("VAR") for _, kind, default in added)
-
-
-@pytest.mark.parametrize(
-    ("now", "fits"),
-    [
-        (lambda a, b=1, c=2, *, d=3, e=4: 0, True),
-        (lambda b, a=1, *, d=3: 0, False),
-        (lambda a, b=2, *, d=3: 0, False),
-        (lambda a, *, b=1, d=3: 0, False),
-        (lambda a, b=1, *, d=3, e: 0, False),
-        (lambda a, b=1: 0, False),
-    ],
-)
-def test_the_comparison_of_arguments_notices_a_break(now, fits):
-    assert accepts(api.arguments(now), api.arguments(lambda a, b=1, *, d=3: 0)) == fits
-
-
-@pytest.mark.parametrize("framework", [None, *api.FRAMEWORKS])
-@pytest.mark.parametrize("release", RELEASES)
-def test_every_released_name_attribute_and_argument_is_still_there(release, framework):
-    if framework:
-        pytest.importorskip(framework, reason="needs the extras `test-torch` and `test-jax`")
-    for place, then in RELEASES[release]["members"].items():
-        module = place.partition(":")[0].removeprefix("schedgen.integrations.")
-        if (module if module in api.FRAMEWORKS else None) != framework:
+def test_every_dotted_name_in_the_docs_exists():
+    names = set(re.findall(r"\bschedgen(?:\.\w+)+", DOCS)) - {"schedgen.json"}
+    assert len(names) > 40
+    for name in sorted(names):
+        if re.search(r"\.v\d$", name):
+            assert f'"{name}" = ' in (ROOT / "pyproject.toml").read_text(), name
             continue
-        now = api.describe(api.find(place))
-        assert accepts(now.get("arguments", []), then.get("arguments", [])), place
-        assert set(then.get("attributes", ())) <= set(now.get("attributes", ())), place
-        for name, arguments in then.get("methods", {}).items():
-            assert accepts(now["methods"][name], arguments), f"{place}.{name}"
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):  # a framework may be missing, but not our module
+            assert importlib.util.find_spec(".".join(name.split(".")[:3])), name
+            assert importlib.util.find_spec(name.split(".")[2]) is None, name
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_every_released_registry_name_rule_flag_and_json_key_is_still_there(release):
-    then = RELEASES[release]
-    assert set(then["registry"]) <= set(schedgen.names()) and set(then["rules"]) <= set(RULES)
-    for kind, now in {"flags": api.flags(), "json": api.json_keys()}.items():
-        for name, words in then[kind].items():
-            assert set(words) <= set(now[name]), name
+def test_every_command_and_flag_in_the_docs_exists():
+    commands = typer.main.get_command(app).commands
+    flags = {flag for each in commands.values() for p in each.params for flag in p.opts}
+    manual = DOCS.replace(PAGES["measurements.md"], "")  # whose flags are the benchmarks'
+    assert set(re.findall(r"`(--[a-z-]+)[ `]", manual)) <= flags | {"--help", "--version"}
+    assert set(re.findall(r"(?:^|`|\$ )schedgen ([a-z-]+)\b", manual, re.M)) - {"--version"} == set(
+        commands
+    )
+
+
+def test_the_docs_name_every_rule_and_json_key():
+    assert set(re.findall(r"^\| `([a-z-]+)` \| (?:error|warning|note) ", DOCS, re.M)) == set(RULES)
+    shown = json.loads(command("show", "cosine(1, 0, 10)", "--json").stdout)[0]
+    fields = [f.name for kind in (Finding, Difference, RangeTest) for f in dataclasses.fields(kind)]
+    assert [key for key in [*shown, *fields] if f"`{key}`" not in DOCS] == []
+
+
+def test_the_command_prints_its_version():
+    assert command("--version").stdout == f"schedgen {schedgen.__version__}\n"
+    assert f"## {schedgen.__version__}" in (ROOT / "CHANGELOG.md").read_text()
 
 
 @pytest.mark.parametrize("package", ["", ".analysis", ".tuning", ".integrations.spacy"])

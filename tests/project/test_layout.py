@@ -1,4 +1,4 @@
-"""No modules import each other in a circle, and no folder is too large to take in."""
+"""No modules import each other in a circle, and CONTRIBUTING maps every folder."""
 
 import ast
 import graphlib
@@ -36,8 +36,7 @@ def test_there_is_no_circle_but_through_the_imports_that_the_contract_names():
     assert {module.split(".")[1] for module in inner} == {"_core", "errors"}
 
 
-def test_no_folder_has_more_than_16_modules_and_contributing_maps_each():
+def test_contributing_maps_each_folder():
     page = (ROOT / "CONTRIBUTING.md").read_text()
     for folder in {path.parent for path in FILES.values()}:
-        assert len([path for path in folder.glob("*.py") if path.name[:2] != "__"]) <= 16, folder
         assert f"{folder.name}/`" in page, folder

@@ -2,9 +2,18 @@
 
 from .callbacks import components, dropout
 from .loggers import logger
-from .training.comparing import compare
+from .training.comparing import Difference, compare
 from .training.cooling import cooldown
 from .training.resuming import resume
 from .training.starting import train
 
-__all__ = ["compare", "components", "cooldown", "dropout", "logger", "resume", "train"]
+__all__ = [
+    "Difference",
+    "compare",
+    "components",
+    "cooldown",
+    "dropout",
+    "logger",
+    "resume",
+    "train",
+]

@@ -163,8 +163,8 @@ def run_for(wanted: Needs, section: str) -> RunLength:
     caller.adapted = True
     if caller.trains or not caller.run.lacks_epochs(wanted, section):
         return caller.run.at(section)
-    caller.assumed_epoch = (wanted.possible_epochs(caller.run.assuming) or [1])[0]
-    return caller.run.assuming(caller.assumed_epoch)
+    caller.assumed_epoch = 1000
+    return SpacyRun(caller.run.config, steps_per_epoch=1000)
 
 
 def resolve(factory: Callable[..., Any], args: Any, kwargs: Any) -> Generator[float, None, None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import copy
 import functools
 import itertools
 import math
@@ -167,11 +166,6 @@ class SpacyRun(RunLength):
         if self.nlp is not None or self.steps_per_epoch is not None or self.at(section) is not self:
             return False
         return (needs.epochs and self.max_epochs >= 0) or (needs.total and self.epochs_may_end_it)
-
-    def assuming(self, steps_per_epoch: int) -> SpacyRun:
-        run = copy.copy(self)
-        run.steps_per_epoch, run.counted, run.assumed = steps_per_epoch, {}, True
-        return run
 
 
 class _Batches(RunLength):

@@ -34,7 +34,8 @@ def dump(
     # lists without dicts, which it takes whole.
     state, groups = schedules.state_dict(), layout.groups[: layout.known]
     fixed = [(i, key, fields.read(groups[i], key)) for i, key in layout.fixed if i < len(groups)]
-    changes = {n: own.pop("changes") for n, own in state["schedules"].items() if "changes" in own}
+    changes = {n: own.pop("changes") for n, own in state["schedules"].items()}
+    changes = {name: own for name, own in changes.items() if own}
     steering = (
         [json.dumps({"changes": changes, "control": control or {}})] if changes or control else []
     )
