@@ -3,7 +3,8 @@
     python benchmarks/budget.py [ner] [tagger] [loop] [accelerate] [transformers] [lightning]
 
 spaCy's time is the whole command's. A torch trainer's is from building the model to the end of
-training. Its steps sleep for 20 ms, and an evaluation every 200 steps for half a second.
+training. Its steps sleep for 20 ms, and an evaluation every 200 steps for half a second. Another
+process keeps a core busy meanwhile.
 """
 
 import json
@@ -14,12 +15,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from runs import setup
-from treebank import ONE_THREAD
+from runs import ONE_THREAD, setup
 
 import schedgen as sg
 
-CASES = [(60, "steady"), (60, "slower"), (60, "resumed"), (300, "steady")]
+CASES = [(60, "steady"), (60, "slower"), (60, "resumed")]
 DECAY = sg.warmup_linear(0.01, "10%", "100%")
 
 
@@ -108,7 +108,7 @@ def in_transformers(name, budget, case, folder):
             if work.stops():
                 control.should_training_stop = control.should_save = True
 
-    for resume in [None, True][: 1 + (case == "resumed")]:
+    for resume in [None, True] if case == "resumed" else [None]:
         args = transformers.TrainingArguments(
             folder, max_steps=10**5, report_to=[], logging_strategy="no", disable_tqdm=True
         )
@@ -123,7 +123,6 @@ def in_lightning(name, budget, case, folder):
     import lightning.pytorch as lightning
     import torch
 
-    from schedgen.integrations.lightning import StopCallback, per_update
     from schedgen.integrations.torch import Scheduler
 
     work = Work(budget, case)
@@ -139,13 +138,12 @@ def in_lightning(name, budget, case, folder):
             return self.layer(batch).square().mean()
 
         def configure_optimizers(self):
-            return per_update(Scheduler(torch.optim.SGD(self.parameters()), DECAY, budget=budget))
+            optimizer = torch.optim.SGD(self.parameters())
+            return [optimizer], [Scheduler(optimizer, DECAY, budget=budget)]
 
-    for resume in [None, folder / "half.ckpt"][: 1 + (case == "resumed")]:
+    for resume in [None, folder / "half.ckpt"] if case == "resumed" else [None]:
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        trainer = lightning.Trainer(
-            max_epochs=-1, callbacks=[StopCallback()], default_root_dir=folder, **quiet
-        )
+        trainer = lightning.Trainer(max_epochs=-1, default_root_dir=folder, **quiet)
         trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(100, 1)), ckpt_path=resume)
         trainer.save_checkpoint(folder / "half.ckpt")
     return trainer.optimizers[0].param_groups[0]["lr"]
@@ -156,7 +154,8 @@ RUNNERS = dict.fromkeys(("ner", "tagger"), in_spacy) | dict.fromkeys(
 )
 RUNNERS |= {"transformers": in_transformers, "lightning": in_lightning}
 
-if __name__ == "__main__":
+
+def main():
     for name in sys.argv[1:] or RUNNERS:
         if RUNNERS[name] is not in_spacy:  # importing a framework is no part of its budget
             RUNNERS[name](name, 1, "steady", Path(tempfile.mkdtemp()))
@@ -169,3 +168,11 @@ if __name__ == "__main__":
                 f"RESULT {name}, {budget} s, {case}: used {used:.1%}, last rate {rate:g}",
                 flush=True,
             )
+
+
+if __name__ == "__main__":
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            main()
+        finally:
+            busy.kill()

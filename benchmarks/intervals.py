@@ -1,64 +1,44 @@
-"""`schedgen compare`: how often its interval covers a known difference, and what it costs.
+"""How often `compare`'s 95% interval covers a known difference, in a simulation.
 
-python benchmarks/intervals.py
+    python benchmarks/intervals.py
+
+Two configs find 70% and 75% of the entities. Each document has 1 to 8, a difficulty that all
+models share, and an effect on each config. Each seed moves its model's recall too. With one seed
+the truth is the difference between those two models.
 """
 
-import time
-
 import numpy as np
-import spacy
-from runs import FOLDER, corpus, setup, train
-from spacy.cli.evaluate import evaluate
-from spacy.tokens import DocBin
 
-from schedgen.integrations.spacy import compare
-from schedgen.integrations.spacy.training import comparing as counts
-from schedgen.integrations.spacy.training import comparing as noise
+from schedgen.integrations.spacy.training.intervals import BLOCKS, interval
 
-RECALLS = 0.7, 0.75
+RECALLS, SEED_NOISE = (0.7, 0.75), 0.015
 
 
-def is_covered(chance, documents):
-    """Each document has 1 to 8 entities, a difficulty that both models share, and a false one."""
-    gold, ease = chance.integers(1, 9, documents), chance.uniform(-0.2, 0.2, documents)
-    right = [chance.binomial(gold, recall + ease) for recall in RECALLS]
-    old, new = (np.stack([2.0 * tp, tp + gold + 1], -1)[:, None] for tp in right)
-    before, after = (2 * recall * 4.5 / ((1 + recall) * 4.5 + 1) for recall in RECALLS)
-
-    def difference(rows):
-        return counts.mean_ratio(new[rows].sum(0)) - counts.mean_ratio(old[rows].sum(0))
-
-    blocks = np.arange(documents) % noise.BLOCKS
-    left_out = [difference(blocks != block) for block in range(noise.BLOCKS)]
-    intervals = (
-        noise.percentile_interval(noise.bootstrapped(new) - noise.bootstrapped(old)),
-        noise.jackknife_interval(difference(slice(None)), left_out),
-    )
-    return [low < after - before < high for low, high in intervals]
+def f_score(right, gold, documents):
+    """With one false entity in each document."""
+    return 2 * right / (right + gold + documents)
 
 
-def seconds(work):
-    began = time.process_time()
-    work()
-    return time.process_time() - began
+def is_covered(chance, seeds, documents):
+    gold, ease = chance.integers(1, 9, documents), chance.uniform(-0.1, 0.1, documents)
+    kept = np.array([np.arange(documents) % BLOCKS != block for block in range(-1, BLOCKS)], float)
+    sides = []
+    for recall in RECALLS:
+        own = recall + chance.uniform(-0.08, 0.08, documents) + ease
+        moved = chance.normal(0, SEED_NOISE if seeds > 1 else 0, (seeds, 1))
+        right = chance.binomial(gold, np.clip(own + moved, 0, 1))
+        sides.append(f_score(right @ kept.T, kept @ gold, kept.sum(1)))
+    before, after = (f_score(4.5 * recall, 4.5, 1) for recall in RECALLS)
+    low, high = interval(sides[1], sides[0])
+    return low < after - before < high
 
 
-def cost(documents=10_000):
-    models = [train(setup("tagger-small"), seed).best for seed in range(2)]
-    docs = list(DocBin().from_disk(corpus("report")).get_docs(spacy.blank("en").vocab))
-    DocBin(docs=(docs * documents)[:documents]).to_disk(data := FOLDER / "repeated.spacy")
-    ours = seconds(lambda: compare(*models, data=data))
-    theirs = seconds(lambda: [evaluate(str(model), data) for model in models])
-    resampling = seconds(lambda: [noise.bootstrapped(np.ones((documents, 1, 2))) for _ in models])
-    print(
-        f"two taggers on {documents:,} documents: {ours:.1f} s, {ours / theirs:.2f} of spacy "
-        f"evaluate's {theirs:.1f}. Resampling one score of both takes {resampling:.2f} s."
-    )
+def coverage(seeds, documents, rounds):
+    chance = np.random.default_rng([seeds, documents])
+    return np.mean([is_covered(chance, seeds, documents) for _ in range(rounds)])
 
 
 if __name__ == "__main__":
-    chance = np.random.default_rng(0)
-    for documents in (30, 100, 1000):
-        bootstrap, jackknife = np.mean([is_covered(chance, documents) for _ in range(1000)], 0)
-        print(f"{documents} documents: {bootstrap:.1%} by bootstrap, {jackknife:.1%} by jackknife")
-    cost()
+    for documents in (30, 1000):
+        shares = (f"{coverage(seeds, documents, 10_000):.1%}" for seeds in (1, 3, 5, 10))
+        print(f"| {documents:,} | {' | '.join(shares)} |", flush=True)

@@ -6,6 +6,7 @@ Each pair is timed in alternation, and the figure is the median of the rounds' r
 """
 
 import compileall
+import json
 import os
 import platform
 import random
@@ -221,6 +222,24 @@ def control():
         compare("a step of 1 ms with `budget=` and `control=`", "without", ours, stepping(), 200)
 
 
+def long_run():
+    """A million steps under a budget, with a row of the history every hundred."""
+    optimizer, rows = torch.optim.SGD([torch.zeros(1)], lr=PEAK), []
+    with tempfile.TemporaryDirectory() as folder:
+        rate = sg.warmup_cosine(PEAK, WARMUP, "100%")
+        scheduler = Scheduler(optimizer, rate, budget="2m", control=folder)
+        for step in range(1, TOTAL + 1):
+            scheduler.step()
+            if step % 100 == 0:
+                rows.append(timed(partial(scheduler.observe, 1.0)))
+        size = len(json.dumps(scheduler.state_dict()))
+    first, last = (1e3 * np.median(part) for part in (rows[:1000], rows[-1000:]))
+    print(
+        f"\nAfter 10^6 steps under a budget the state has {size:,} bytes. The first 1,000 rows of "
+        f"the history took {first:.2f} ms each, and the last 1,000 of 10,000 took {last:.2f} ms."
+    )
+
+
 def start_up():
     compileall.compile_dir(Path(sg.__file__).parent, quiet=1)  # as pip does
 
@@ -249,6 +268,7 @@ def start_up():
 
 def memory():
     """What each built-in holds early in a run of ten million steps, and at its end."""
+    sys.path.append(str(Path(__file__).parents[1] / "docs"))
     from gallery import EXAMPLES
 
     growth = {}
@@ -277,7 +297,7 @@ def main():
     machine = f"{platform.machine()}, {os.cpu_count()} cores"
     print(f"Python {platform.python_version()}, {machine}; {packages}\n")
     print("| work | time | peer | its time | ratio |\n|---|--:|---|--:|--:|")
-    for part in (streams, random_access, scaling, torch_steps, control, start_up, memory):
+    for part in (streams, random_access, scaling, torch_steps, control, start_up, long_run, memory):
         if len(sys.argv) == 1 or part.__name__ in sys.argv:
             part()
 

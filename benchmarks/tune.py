@@ -1,43 +1,36 @@
-"""`schedgen tune` on the tagger, judged on five seeds that the search did not use.
+"""`tune` on the small tagger: three searches of 200 s, each judged with a seed that none used.
 
-python benchmarks/tune.py
+    python benchmarks/tune.py [LABEL ...]
+
+A search is kept under the first label. To compare two versions, run this under each with a label
+of its own, and then with both labels.
 """
 
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import sys
 
-from treebank import TREEBANK, prepare, python, summary, train
+from runs import FOLDER, corpus, schedgen, setup, timed
 
-SEEDS = range(1, 6)  # the search trains with the config's seed, 0
+SEEDS, BUDGET = range(3), "200s"
 
 
-def main(folder, pool):
-    data, default = prepare(folder), TREEBANK / "tagger.cfg"
-
-    def lasting(steps):
-        every = steps if steps % 100 else 100  # so that the last step is evaluated
-        return [*data, "--training.max_steps", steps, "--training.eval_frequency", every]
-
-    def judge(label, path, steps):
-        scores = list(pool.map(lambda seed: train(path.read_text(), lasting(steps), seed), SEEDS))
-        print(f"{label}, {steps} steps: {summary(scores)}", flush=True)
-
-    def search(steps):
-        path = Path(folder, f"tuned-{steps}.cfg")
-        print(
-            python("-m", "schedgen", "tune", default, "-o", path, "--trials", 7, *lasting(steps)),
-            flush=True,
-        )
-        return path
-
-    full, quarter = pool.map(search, (600, 150))
-    judge("default", default, 600)
-    for steps in (600, 300, 150):
-        judge("tuned", full, steps)
-    judge("tuned for 150 steps", quarter, 150)
+def judged(label):
+    """A folder of seeds, with a run of each search's result."""
+    for seed in SEEDS:
+        folder, config = FOLDER / f"tune-{label}-{seed}", setup("tagger-small")
+        given, tuned = folder / "run.cfg", folder / "tuned.cfg"
+        if not folder.exists():
+            folder.mkdir()
+            config["system"]["seed"] = seed
+            config.to_disk(given, interpolate=False)
+            if label != "untuned":
+                print(schedgen("tune", given, "-o", tuned, "--budget", BUDGET), flush=True)
+        run, path = FOLDER / f"judged-{label}" / f"seed-{seed}", tuned if tuned.exists() else given
+        timed(run, "spacy", "train", path, "--output", run, "--system.seed", 100 + seed)
+    return FOLDER / f"judged-{label}"
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
-        main(folder, pool)
+    folders = list(map(judged, [*(sys.argv[1:] or ["today"]), "untuned"]))
+    print(schedgen("compare", *folders[::-1], "--data", corpus("report"), "--gold-preproc"))
+    if len(folders) > 2:
+        print(schedgen("compare", *folders[1::-1], "--data", corpus("report"), "--gold-preproc"))

@@ -1,62 +1,54 @@
-"""Two `schedgen tune` workers on one study: left alone, and with one of them killed.
+"""Two `schedgen tune` workers on one PostgreSQL study, one of which is killed.
 
-    python benchmarks/workers.py [STORAGE_URL]
+    python benchmarks/workers.py
 
-Without a URL the study is in SQLite. With one, it adds two studies to that database.
+It starts a server of its own on a socket in a temporary folder. It needs `initdb` and `pg_ctl` on
+the path, and psycopg2.
 """
 
+import contextlib
 import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from pathlib import Path
 
 import optuna
-from treebank import ONE_THREAD, TREEBANK, prepare
+from runs import ONE_THREAD, setup, write
 
-TRIALS = 6
+TRIALS = 4
 
 
-def ended(url, name):
+@contextlib.contextmanager
+def server(folder):
+    data, quiet = folder / "data", {"check": True, "stdout": subprocess.DEVNULL}
+    subprocess.run(["initdb", "-D", data, "-U", "tune", "-A", "trust"], **quiet)
+    subprocess.run(["pg_ctl", "-D", data, "-o", f"-h '' -k {folder}", "-w", "start"], **quiet)
     try:
-        trials = optuna.load_study(study_name=name, storage=url).trials
-    except KeyError:
-        return {}
-    return {t.number: t.value for t in trials if t.state == optuna.trial.TrialState.COMPLETE}
+        yield f"postgresql+psycopg2://tune@/postgres?host={folder}"
+    finally:
+        subprocess.run(["pg_ctl", "-D", data, "stop"], **quiet)
 
 
-def main(folder, storage):
-    data = [*prepare(folder), "--training.max_steps", "100"]
-    for kill in (False, True):
-        name, logs = f"workers-{uuid.uuid4().hex[:8]}", [Path(folder, f"{i}.log") for i in (0, 1)]
-        command = [sys.executable, "-m", "schedgen", "tune", TREEBANK / "tagger.cfg", *data]
-        output = Path(folder, f"{name}.cfg")
-        command += ["-o", output, "--trials", str(TRIALS), "--study", name]
-        command += ["--storage", storage] if storage else []
-        url = storage or f"sqlite:///{output}.db"
-        workers = [
-            subprocess.Popen(
-                command, env=ONE_THREAD, stdout=subprocess.DEVNULL, stderr=log.open("w")
-            )
-            for log in logs
-        ]
-        before = {}
-        if kill:
-            while logs[0].read_text().count(": 1/101") < 2 and workers[0].poll() is None:
-                time.sleep(0.1)  # until it has finished one trial and is in the middle of another
-            before = ended(url, name)
-            workers[0].kill()
-        statuses, after = [worker.wait() for worker in workers], ended(url, name)
-        assert len(after) == TRIALS + 1 and before.items() <= after.items(), (before, after)
-        print(
-            f"{'one killed' if kill else 'left alone'}: exit statuses {statuses}; "
-            f"trials finished by each {[log.read_text().count(': 100/101') for log in logs]}; "
-            f"{len(after)} in the study"
-            + (f", among them all {len(before)} from before the kill" if kill else "")
-        )
+def finished(url):
+    trials = optuna.load_study(study_name="schedgen", storage=url).trials
+    return {trial.number: trial.value for trial in trials if trial.value is not None}
+
+
+def main(folder, url):
+    config, logs = write("tagger", setup("tagger-small")), [folder / "a.log", folder / "b.log"]
+    command = [sys.executable, "-m", "schedgen", "tune", config, "-o", folder / "tuned.cfg"]
+    command += ["--trials", str(TRIALS), "--storage", url, "--training.max_steps", "100"]
+    workers = [subprocess.Popen(command, env=ONE_THREAD, stderr=log.open("w")) for log in logs]
+    while "..." not in logs[0].read_text().partition("scored")[2] and workers[0].poll() is None:
+        time.sleep(0.1)  # until it has finished one trial and has begun another
+    before = finished(url)
+    workers[0].kill()
+    statuses, after = [worker.wait() for worker in workers], finished(url)
+    kept = len(before.items() & after.items())
+    print(f"exit statuses {statuses}; {kept} of {len(before)} trials kept; {len(after)} in the end")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(folder, sys.argv[1] if len(sys.argv) > 1 else None)
+    with tempfile.TemporaryDirectory() as name, server(Path(name)) as url:
+        main(Path(name), url)

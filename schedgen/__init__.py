@@ -1,4 +1,4 @@
-"""Hyperparameter schedules: infinite generators that compose, resume and resolve from configs."""
+"""Learning-rate and other schedules: infinite generators that compose, and resolve from configs."""
 
 from .arithmetic import add, clip, divide, multiply, power, rounded
 from .binding import bind
@@ -18,7 +18,7 @@ from .recipes import (
     warmup_linear,
     wsd,
 )
-from .registration import get, names, register
+from .registration import Steps, get, names, register
 from .schedule import Schedule, as_schedule
 from .shapes import (
     constant,
@@ -39,6 +39,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Schedule",
     "ScheduleError",
+    "Steps",
     "add",
     "as_schedule",
     "bind",

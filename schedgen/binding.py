@@ -5,16 +5,20 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._core import arguments as check
 from ._core.arguments import Steps
 from ._core.lengths import RunLength
 from ._core.running import ScheduleSet, own_copies
-from ._core.state import fields
+from ._core.state import State, fields
+from ._core.steering import Change
 from .configs import Source, read_schedule
 from .errors import ScheduleError, suggest
 from .schedule import Schedule
+
+if TYPE_CHECKING:
+    from .integrations.torch.ranks import Ranks
 
 VERSION = 2
 """Of a pickle."""
@@ -22,6 +26,8 @@ VERSION = 2
 
 class Binding:
     """Attributes of one object, and the schedules that set them."""
+
+    _ranks: Ranks | None = None
 
     def __init__(self, target: object, schedules: dict[str, Schedule]) -> None:
         self._target, self._running = target, ScheduleSet(own_copies(schedules, self), ahead=())
@@ -52,10 +58,11 @@ class Binding:
         Args:
             metric: A number or a tensor. One that is not finite counts as no improvement.
         """
-        if self._running.reactive and "torch.distributed" in sys.modules:
-            from .integrations.torch.ranks import agreed
+        if self._running.trackers and "torch.distributed" in sys.modules:
+            from .integrations.torch.ranks import Ranks
 
-            metric = agreed(metric)
+            self._ranks = self._ranks or Ranks()
+            metric = self._ranks.mean(metric)
         self._running.observe(metric)
         return self._set()
 
@@ -85,15 +92,15 @@ class Binding:
         return self._running.finished
 
     @property
-    def changes(self) -> list[dict[str, Any]]:
+    def changes(self) -> list[Change]:
         """Each `scale` and `finish`, with its step."""
         return self._running.changes
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """The positions, the plateaus' progress and the changes, as plain JSON types."""
         return self._running.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         """Continue from a saved state. One that does not fit raises and changes nothing.
 
         Args:
@@ -108,6 +115,8 @@ class Binding:
             held = getattr(self._target, name, None)
             if hasattr(held, "fill_"):  # a torch buffer or parameter cannot be given a number
                 held.detach().fill_(value)  # type: ignore[union-attr]
+            elif hasattr(held, "assign"):  # a Keras variable
+                held.assign(value)  # type: ignore[union-attr]
             else:
                 setattr(self._target, name, value)
         return values
@@ -155,6 +164,12 @@ def bind(target: object, /, **schedules: Source) -> Binding:
                 f"do nothing.{suggest(name, dir(target))}",
                 function="bind",
             )
+        if _is_compiled_in(target, name):
+            raise ScheduleError(
+                f"Keras compiles {name} into its training step, so a change would have no effect. "
+                "Only a keras.Variable, such as an optimizer's learning_rate, can be bound.",
+                function="bind",
+            )
     ready = {
         name: read_schedule(f"bind: {name}", source, RunLength())
         for name, source in schedules.items()
@@ -165,3 +180,11 @@ def bind(target: object, /, **schedules: Source) -> Binding:
         raise ScheduleError(
             f"cannot set {', '.join(schedules)}: {error}", function="bind"
         ) from error
+
+
+def _is_compiled_in(target: object, name: str) -> bool:
+    keras = sys.modules.get("keras")
+    if keras is None or keras.backend.backend() == "torch":  # which runs eagerly
+        return False
+    is_compiled = isinstance(target, (keras.Optimizer, keras.Layer))
+    return is_compiled and not isinstance(getattr(target, name), keras.Variable)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -21,8 +21,12 @@ class Watching(Curve):
 
     def __init__(self, curve: Curve, tracker: Tracker) -> None:
         super().__init__(curve)
-        self.curve, self.tracker, self.length = curve, tracker, curve.length
+        self.curve, self.length = curve, curve.length
         self.trackers = (*curve.trackers, tracker)
+
+    @property
+    def tracker(self) -> Tracker:
+        return self.trackers[-1]
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         ending = self.tracker.shows_end and self.tracker.ending
@@ -47,7 +51,9 @@ class Plateau(Watching):
 
 
 class Greedy(Watching):
-    tracker: GreedyTracker
+    @property
+    def tracker(self) -> GreedyTracker:
+        return cast(GreedyTracker, self.trackers[-1])
 
     def __call__(self, t: Array, left: bool = False) -> Array:
         values, tracker = self.curve(t, left), self.tracker

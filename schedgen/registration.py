@@ -6,9 +6,10 @@ import functools
 import importlib.metadata
 import inspect
 import operator
+import re
 from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
-from typing import Any, ParamSpec, Protocol, cast
+from typing import Annotated, Any, ParamSpec, Protocol, cast
 
 import catalogue
 import numpy as np
@@ -24,6 +25,9 @@ from .errors import ScheduleError, UnfittedError, UnsupportedError, brief, descr
 from .schedule import Schedule, coerce, unwrap
 
 P = ParamSpec("P")
+
+Steps = Annotated[Any, "Steps"]
+"""For a registered function's argument that takes "10%" and "3 epochs", and receives a number."""
 
 # The same table as `thinc.registry.schedules`, without the seconds that importing thinc takes.
 registry = catalogue.Registry(("thinc", "schedules"), entry_points=True)
@@ -48,7 +52,8 @@ class Factory(Protocol[P]):
 def register(name: str) -> Callable[[Callable[P, Any]], Factory[P]]:
     """Put a function in thinc's registry, and make it return a `Schedule`.
 
-    The function may be a generator, or return anything that `as_schedule` takes.
+    The function may be a generator, or return anything that `as_schedule` takes. Annotate
+    an argument with `Steps`, and it takes lengths such as "10%" and "3 epochs".
 
     Args:
         name: Its name in the registry, such as "my_lab.zigzag.v1".
@@ -73,8 +78,7 @@ def register(name: str) -> Callable[[Callable[P, Any]], Factory[P]]:
 def builtin(name: str | None) -> Callable[[Callable[P, Any]], Factory[P]]:
     """Declare one of schedgen's own functions. With no `name` it stays out of the registry.
 
-    A built-in may return a bare curve, reads its arguments from config text, and takes "25%" and
-    "3 epochs" for those that are annotated with `Steps`.
+    A built-in may return a bare curve, and reads its arguments from config text.
     """
 
     def decorate(function: Callable[P, Any]) -> Factory[P]:
@@ -126,7 +130,7 @@ def _declare(
         pickled=_Named(name) if name and (ours or foreign) else factory,
         foreign=foreign,
         lengths=tuple(
-            k for k, p in signature.parameters.items() if ours and "Steps" in p.annotation
+            k for k, p in signature.parameters.items() if re.search(r"\bSteps\b", str(p.annotation))
         ),
     )
     factory.__signature__ = signature.replace(return_annotation="Schedule")  # type: ignore[attr-defined]
@@ -154,12 +158,22 @@ def _build(
     waits = bool(wanted) and run is None  # then the call only checks the other arguments
     iterators = [Remembered(value) for value in leaves(given) if isinstance(value, Iterator)]
     numbers = lengths.unknown(own) if waits else lengths.in_steps(own, run or RunLength())
+    if not ours and lengths.needs_of(own) and waits:  # the user's function takes only numbers
+        call = Call(origin, _kept(origin, given), Unfitted(wanted, *children))
+        call.iterators = iterators
+        return call
+    if not ours:
+        numbers = lengths.as_numbers(numbers)
     try:
         changed = {key: value for key, value in numbers.items() if value != own[key]}
         call = _call(origin, function, ours, given | changed)
         if not waits:
-            inside = (child.follows_run for child in call.children())
-            call.follows_run |= wanted.total or any(inside)
+            following = [child for child in call.children() if child.follows_run]
+            if following:
+                _follow(call, following[0])
+            if run is not None and wanted.total:
+                call.follows_run, call.fitted_to, call.run = True, run.total(), run
+                call.written = lengths.percentages(own, numbers)
             return call
         inner, children = curve_needs(call.curve), [*children, call.curve]
     except UnfittedError as error:  # the function has asked for a value, as a generator does
@@ -170,6 +184,10 @@ def _build(
     call = Call(origin, _kept(origin, given), Unfitted(wanted, *children))
     call.iterators = iterators
     return call
+
+
+def _follow(call: Call, part: Call) -> None:
+    call.follows_run, call.fitted_to, call.run = True, part.fitted_to, part.run
 
 
 def _fitted(value: Any) -> Any:
@@ -208,7 +226,9 @@ def _call(
         return Call(origin, _kept(origin, arguments), result)
     inner = _fitted(_from_here(coerce("its result", result)))
     call = Call(origin, _kept(origin, arguments), inner.curve)
-    call.follows_run = inner.follows_run
+    call.has_total |= inner.has_total
+    if inner.follows_run:
+        _follow(call, inner)
     if not ours:  # nesting inside the user's function counts too
         call.depth, call.parts = max(call.depth, inner.depth), max(call.parts, inner.parts)
     return call

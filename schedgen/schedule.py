@@ -19,10 +19,11 @@ from ._core.calls import Call, Origin, behind, builtins, curve_of, needs
 from ._core.curves import Array, Curve, evaluate, not_finite, snap, value_at
 from ._core.lazy import Remembered, probe
 from ._core.lengths import RunLength, given_run, within
-from ._core.running import ScheduleSet, observe_all, read_metric
-from ._core.steering import steered
+from ._core.running import ScheduleSet, read_metric
+from ._core.state import State
+from ._core.steering import Change, steered
 from ._core.stream import Stream
-from .errors import ScheduleError, UnfittedError, UnsupportedError, brief
+from .errors import ScheduleError, UnfittedError, UnsupportedError, brief, locating
 
 ScheduleLike = Union["Schedule", float, Array, Iterable[float]]
 Copier = Callable[[], object]  # a weak reference
@@ -141,7 +142,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         if trackers := self._curve.trackers:
             if any(tracker.copied_by for tracker in trackers):
                 self._alone("observe", [tracker.copied_by for tracker in trackers])
-            observe_all([self], read_metric(metric, strict=True))
+            self._as_set.observe(read_metric(metric, strict=True))
 
     def send(self, metric: float | None) -> float:
         """`observe`, then `next`."""
@@ -170,7 +171,8 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         """Go from the current value to `end`. A second call can only bring the end nearer.
 
         Args:
-            steps: How long it takes: a number, or a percentage of the steps made.
+            steps: How long it takes: a number, or a percentage of the steps made. A decay that
+                would have ended sooner still does.
             end: The final value, which then holds.
             shape: "linear", "cosine", "geometric", "sqrt" or "constant".
 
@@ -187,8 +189,8 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         return self._curve.stop is not None and self.step >= self._curve.stop
 
     @property
-    def changes(self) -> list[dict[str, Any]]:
-        """Each `scale` and `finish`, with its step."""
+    def changes(self) -> list[Change]:
+        """Each change that has steered it, with its step."""
         return [dict(change) for change in self._curve.changes]
 
     def _alone(self, method: str, copies: Iterable[Copier | None]) -> ScheduleSet:
@@ -202,6 +204,10 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
                     f"Call the {kind}'s {method}().",
                     function=method,
                 )
+        return self._as_set
+
+    @property
+    def _as_set(self) -> ScheduleSet:
         return ScheduleSet({"": self}, ahead=())
 
     def _play(self, curve: Curve) -> None:
@@ -209,7 +215,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
             self._curve = self._stream.curve = curve
             self._stream.forget()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """The position, the plateaus' progress and the changes, as plain JSON types."""
         return states.dump(self.step, self._curve)
 
@@ -219,26 +225,29 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         self._load(state)
 
     def _load(self, state: Mapping[str, Any]) -> None:
-        try:
-            step, progress, changes = states.read(state, self._curve.trackers)
-        except ScheduleError as error:
-            raise error.located(function="load_state_dict") from None
+        with locating(function="load_state_dict"):
+            step, progress, curve = states.read(state, self._call)
         for tracker, seen in zip(self._curve.trackers, progress, strict=True):
             tracker.restore(seen)
-        self._play(steered(self._call.curve, changes))
+        self._play(curve)
         self.seek(step)
 
     def to_config(self) -> dict[str, Any]:
         """The `@schedules` block that gives the same values from step 0."""
         if not self._curve.changes:
             return block_of(self._call)
-        block, state = block_of(self._call), protect(self.state_dict() | {"step": 0})
+        block, state = block_of(self._written()), protect(self.state_dict() | {"step": 0})
         return {"@schedules": "schedgen.resumed.v1", "schedule": block, "state": state}
 
     def __repr__(self) -> str:
         if not self._curve.changes:
             return repr(self._call)
-        return f"resumed({self._call!r}, {self.state_dict() | {'step': 0}!r})"
+        return f"resumed({self._written()!r}, {self.state_dict() | {'step': 0}!r})"
+
+    def _written(self) -> Call:
+        """The call that its changes apply to. A fit needs the lengths as they were written."""
+        has_fits = any(change["kind"] == "fit" for change in self._curve.changes)
+        return self._call.refitted(None, {}) if has_fits else self._call
 
     def _repr_png_(self) -> bytes | None:
         from .analysis.pictures import thumbnail
@@ -253,7 +262,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Schedule:
         twin = Schedule(self._call.copied(memo))
-        twin._play(steered(twin._curve, self._curve.changes))
+        twin._play(steered(twin._call, self._curve.changes))
         return twin.seek(self.step)
 
     def _fold(self, operator: str, other: Schedule | float) -> Schedule:

@@ -9,10 +9,13 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ScheduleError, brief, explain, suggest
 from .files import PathLike, read_text
+
+if TYPE_CHECKING:
+    from confection import Config
 
 Section = Mapping[str, Any]
 """A config, or one section of it."""
@@ -99,7 +102,7 @@ def parse_text(text: str, overrides: Section | None = None) -> Any:
     return Config().from_str(plain_text(text), overrides=dict(overrides or {}), interpolate=False)
 
 
-def config_text(config: Any) -> str:
+def config_text(config: Config) -> str:
     """A `Config` as text that reads back the same. confection would double each "$" in it."""
     return str(config.to_str(interpolate=False)).replace("$$", "\\u0024")
 
@@ -169,3 +172,18 @@ def load(
     if not config:
         raise ScheduleError("is empty: it has no [section].", file=where)
     return config
+
+
+def differences(old: Section, new: Section) -> dict[str, tuple[object, object]]:
+    """The values that differ between two configs, by dotted name."""
+    before, now = (
+        {
+            f"{section}.{key}".lstrip("."): value
+            for section, values in walk(config)
+            for key, value in values.items()
+            if not isinstance(value, Mapping)
+        }
+        for config in (old, new)
+    )
+    pairs = {name: (before.get(name), now.get(name)) for name in before | now}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}

@@ -241,3 +241,8 @@ def rising(name: str, values: list[int], *, repeats: bool = False) -> list[int]:
                 name, values, f"must rise, but {after} follows {before}. They count from step 0."
             )
     return values
+
+
+def optional(check: Callable[[str, object], T]) -> Callable[[str, object], T | None]:
+    """The same check, but `None` passes."""
+    return lambda name, value: None if value is None else check(name, value)

@@ -7,11 +7,22 @@ import inspect
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, cast
 
-from ..errors import ScheduleError, UnsupportedError, brief
+from ..errors import ScheduleError, UnsupportedError, brief, locating
 from .curves import Curve
-from .lengths import Needs, RunLength, Unfitted, current_run, curve_needs, within
+from .lengths import (
+    OPEN,
+    Lengths,
+    Needs,
+    Resized,
+    RunLength,
+    Unfitted,
+    current_run,
+    curve_needs,
+    within,
+)
 
 if TYPE_CHECKING:
     from ..schedule import Schedule
@@ -36,7 +47,7 @@ class Origin:
     factory: Callable[..., Schedule]
     pickled: object  # unpickles to `factory`
     foreign: bool = False  # not declared with `register`
-    lengths: tuple[str, ...] = ()  # a built-in's arguments that count steps
+    lengths: tuple[str, ...] = ()  # its arguments that count steps
 
 
 class Call:
@@ -44,13 +55,18 @@ class Call:
 
     iterators: Sequence[Curve] = ()  # these hold what the raw iterators among its arguments gave
     section: str | None = None  # of the config that it was built from
-    follows_run = False  # one of its lengths was written as a percentage of the run
+    # Where a length of it, or of a child, was written as a percentage of the run:
+    follows_run = False
+    written: Lengths = MappingProxyType({})  # its own such lengths, as they were written
+    fitted_to: float = OPEN  # the steps that "100%" stands for
+    run: RunLength | None = None  # that run, which also knows the epochs
 
     def __init__(self, origin: Origin, arguments: dict[str, Any], curve: Curve) -> None:
         self.origin, self.arguments, self.curve = origin, arguments, curve
         children = self.children()
         self.depth: int = max((child.depth + 1 for child in children), default=0)
         self.parts: int = 1 + sum(child.parts for child in children)
+        self.has_total: bool = "total_steps" in arguments or any(c.has_total for c in children)
         if self.depth > MAX_DEPTH:
             raise ScheduleError(
                 f"the nesting is past the limit of {MAX_DEPTH} deep. "
@@ -69,14 +85,15 @@ class Call:
             self.arguments = {"schedules": (*first.arguments["schedules"], second)}
             self.depth = max(first.depth, second.depth + 1 if isinstance(second, Call) else 0)
 
-    def _split(self) -> tuple[list[Any], dict[str, Any]]:
+    def _split(self, as_written: bool = False) -> tuple[list[Any], dict[str, Any]]:
         """The arguments as a person would pass them: the optional ones by keyword."""
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
+        arguments = {**self.arguments, **self.written} if as_written else self.arguments
         parameters = self.origin.signature.parameters.values()
         starred = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         for p in parameters:
-            value = self.arguments.get(p.name, p.default)
+            value = arguments.get(p.name, p.default)
             if p.kind is p.VAR_POSITIONAL:
                 args += self.arguments.get(p.name, ())
             elif p.kind is p.VAR_KEYWORD:
@@ -85,18 +102,34 @@ class Call:
                 p.kind is p.POSITIONAL_OR_KEYWORD and (starred or p.default is p.empty)
             ):
                 args.append(value)
-            elif p.name in self.arguments:
+            elif p.name in arguments:
                 kwargs[p.name] = value
         return args, kwargs
 
     def __repr__(self) -> str:
-        args, kwargs = self._split()
+        return self._text(*self._split())
+
+    def _text(self, args: list[object], kwargs: dict[str, object]) -> str:
         parts = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
         return f"{self.origin.title}({', '.join(parts)})"
 
+    def public(self) -> str:
+        """Its repr, without what could be private: the user's functions, iterators and text."""
+
+        def shown(value: object) -> object:
+            if isinstance(value, Call):
+                return _Text(value.public())
+            is_plain = isinstance(value, (int, float)) or value is None
+            is_ours = isinstance(value, str) and str(self.origin.name).startswith("schedgen.")
+            name = getattr(getattr(value, "func", value), "__name__", "...")  # also of a partial
+            return value if is_plain or is_ours else _Text(name)
+
+        return self._text(*map_nested(shown, self._split()))
+
     def __reduce__(self) -> tuple[object, ...]:
         self.refuse_iterators("pickle")
-        return rebuild, (self.origin.pickled, *self._split())
+        fit = (self.fitted_to,) if self.follows_run else ()
+        return rebuild, (self.origin.pickled, *self._split(as_written=True), *fit)
 
     def copied(self, copies: dict[int, Any]) -> Call:
         """The same tree with plateaus of its own, and fitted to the current run if there is one.
@@ -111,17 +144,33 @@ class Call:
             return value.copied(copies) if isinstance(value, Call) else value
 
         if id(self) not in copies:
-            args, kwargs = map_nested(copied, self._split())
-            try:
+            args, kwargs = map_nested(copied, self._split(as_written=True))
+            run = Resized(self.fitted_to, self.run) if self.follows_run else current_run()
+            with locating(section=self.section), within(run):
                 twin = copies[id(self)] = rebuild(self.origin.factory, args, kwargs)
-            except ScheduleError as error:
-                raise error.located(section=self.section) from error.__cause__
             twin.section = self.section
-            twin.follows_run |= self.follows_run
             if not unfitted:
                 for new, old in zip(twin.curve.trackers, self.curve.trackers, strict=True):
                     new.restore(copy.deepcopy(old.progress))
         return cast(Call, copies[id(self)])
+
+    def refitted(self, steps: float | None, copies: dict[int, Call]) -> Call:
+        """Built again from its lengths as written: for a run of `steps` or, with `None`, of any."""
+
+        def refitted(value: object) -> object:
+            return value.refitted(steps, copies) if isinstance(value, Call) else value
+
+        if self.follows_run and id(self) not in copies:
+            args, kwargs = map_nested(refitted, self._split(as_written=True))
+            with within(None if steps is None else Resized(steps, self.run)):
+                copies[id(self)] = rebuild(self.origin.factory, args, kwargs)
+        return copies.get(id(self), self)
+
+    def curve_for(self, steps: float) -> Curve:
+        """Its curve in a run of another length, with the same plateaus."""
+        curve = self.refitted(steps, {}).curve
+        curve.swap_trackers(dict(zip(curve.trackers, self.curve.trackers, strict=True)))
+        return curve
 
     def refuse_iterators(self, action: str) -> None:
         for value in leaves(self.arguments):
@@ -131,6 +180,13 @@ class Call:
                     "with schedgen.get or schedgen.register, or save state_dict() instead.",
                     function=action,
                 )
+
+
+class _Text(str):
+    """Text that a `repr` shows without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
@@ -172,9 +228,15 @@ def fitted(schedule: Schedule, run: RunLength | None) -> Schedule:
         return copy.copy(schedule)
 
 
-def rebuild(factory: Callable[..., Schedule], args: list[Any], kwargs: dict[str, Any]) -> Call:
-    """Make the call again."""
-    return call_of(factory(*args, **kwargs))
+def rebuild(
+    factory: Callable[..., Schedule],
+    args: list[object],
+    kwargs: dict[str, object],
+    steps: float | None = None,
+) -> Call:
+    """Make the call again. `steps` is the length of the run that it was fitted to."""
+    with within(current_run() if steps is None else RunLength(steps)):
+        return call_of(factory(*args, **kwargs))
 
 
 rebuild.__module__ = "schedgen.call"  # the name that stored pickles have for it

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -80,6 +80,13 @@ class Curve:
     def breaks(self) -> list[Break]:
         """Where it changes course, in order."""
         return sorted({point for child in self.children for point in child.breaks()})
+
+    def swap_trackers(self, swaps: Mapping[Tracker, Tracker]) -> None:
+        """Make a curve that was just built count with the plateaus of the one that it replaces."""
+        if any(swaps.get(tracker, tracker) is not tracker for tracker in self.trackers):
+            self.trackers = tuple(swaps.get(tracker, tracker) for tracker in self.trackers)
+            for child in self.children:
+                child.swap_trackers(swaps)
 
     def listening(self, t: float) -> list[Tracker]:
         """The plateaus that are active at `t`."""

@@ -34,6 +34,10 @@ class RunLength:
     def __init__(self, steps: float | None = None, steps_per_epoch: float | None = None) -> None:
         self.steps, self.steps_per_epoch = steps, steps_per_epoch
 
+    def limit(self) -> float | None:
+        """The steps at which the run is set to end, if it is."""
+        return self.steps
+
     def total(self) -> float:
         """The steps that "100%" stands for."""
         if self.steps is None:
@@ -55,6 +59,17 @@ class RunLength:
     def at(self, section: str) -> RunLength:
         """The run as the schedule in a config's `section` sees it."""
         return self
+
+
+class Resized(RunLength):
+    """A run of another length, with the same epochs."""
+
+    def __init__(self, steps: float, run: RunLength | None) -> None:
+        super().__init__(steps)
+        self.run = run or RunLength()
+
+    def epochs(self, count: float) -> float:
+        return self.run.epochs(count)
 
 
 OPEN_RUN = RunLength(OPEN, 2**30)
@@ -302,3 +317,29 @@ def steps_of(name: str, value: object, run: RunLength) -> int:
     """One length that is not a built-in's argument, as a whole number of steps."""
     given = check.from_text(value) if isinstance(value, str) else value
     return check.whole(name, in_steps({name: given}, run)[name])
+
+
+def percentages(written: Lengths, numbers: Lengths) -> Lengths:
+    """The lengths that were written with a percentage. Epochs among them stay as `numbers`."""
+
+    def kept(value: object, number: object) -> object:
+        if isinstance(value, list) and isinstance(number, list):
+            return list(map(kept, value, number))
+        return value if isinstance(value, str) and value.endswith("%") else number
+
+    return {
+        name: kept(value, numbers[name]) for name, value in written.items() if "%" in str(value)
+    }
+
+
+def as_numbers(lengths: Lengths) -> dict[str, object]:
+    """The result of `in_steps` for a user's function, which does not check or share out lengths."""
+
+    def number(name: str, value: object, total: float | None = None) -> object:
+        if isinstance(value, list):
+            return [number(name, item, total) for item in value]
+        steps = None if value is None else check.length(name, value, zero=True, total=total)
+        return int(steps) if steps is not None and steps == int(steps) else steps
+
+    total: Any = number("total_steps", lengths.get("total_steps"))
+    return {name: number(name, value, total) for name, value in lengths.items()}

@@ -7,15 +7,17 @@ import math
 import numbers
 import warnings
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ScheduleError, brief
+from ..errors import ScheduleError, brief, locating
 from . import arguments as check
 from . import state as states
 from . import steering
-from .calls import curve_of
+from .calls import call_of, curve_of
+from .curves import value_at
 from .easings import easing
+from .state import State
 from .trackers import Tracker
 
 if TYPE_CHECKING:
@@ -39,20 +41,9 @@ def read_metric(metric: Any, *, strict: bool = False) -> float:
     return check.number("observe: metric", metric)
 
 
-def observe_all(schedules: Iterable[Schedule], metric: float) -> None:
-    """Report a metric once to each plateau that is active in any of `schedules`."""
-    if math.isnan(metric):
-        warnings.warn("the metric is not finite. It counts as no improvement.", stacklevel=4)
-    reached = [(t, s) for s in schedules for t in curve_of(s).listening(float(s.step))]
-    for tracker in dict(reached):
-        if tracker.observe(metric) and tracker.ending:
-            for schedule in (schedule for each, schedule in reached if each is tracker):
-                steering.finish_at_stall(schedule, tracker)
-
-
 def own_copies(schedules: Mapping[str, Schedule], owner: object) -> dict[str, Schedule]:
     """Copies whose plateaus and changes are `owner`'s alone. A plateau used twice is still one."""
-    memo: dict[int, Any] = {}
+    memo: dict[int, object] = {}
     copies = {name: schedule.__deepcopy__(memo) for name, schedule in schedules.items()}
     for schedule in schedules.values():
         schedule._copied_by = weakref.ref(owner)
@@ -62,12 +53,18 @@ def own_copies(schedules: Mapping[str, Schedule], owner: object) -> dict[str, Sc
 
 
 class ScheduleSet:
-    """Named schedules that advance, receive metrics and are saved together.
+    """Named schedules that advance, receive metrics, are steered and are saved together.
 
-    An optimizer holds the value for its next update, so its schedules stand one step ahead of it.
-    `ahead` names those; by default, all. Methods that change their values return the new ones,
-    for the caller to put in place. Steering acts on those in `rates`; by default, on all.
+    After any of that but `advance`, the owner puts `values()` in place.
+
+    Args:
+        schedules: By name.
+        ahead: Those whose value for the next update an optimizer has drawn. By default, all.
+        rates: Those that steering acts on. By default, all.
     """
+
+    limit: int | None = None  # the step at which the run ends. No cooldown goes past it
+    stride = 1.0  # the steps that an update advances
 
     def __init__(
         self,
@@ -78,119 +75,135 @@ class ScheduleSet:
         self.schedules = dict(schedules)
         self.ahead = frozenset(schedules if ahead is None else ahead)
         self.rates = list(schedules if rates is None else rates)
-        self.reactive = {name: s for name, s in schedules.items() if curve_of(s).trackers}
+        self.trackers = [t for each in schedules.values() for t in curve_of(each).trackers]
 
     def step(self, name: str) -> int:
         """The step whose value the next update uses."""
-        return int(self.schedules[name].step) - (name in self.ahead)
+        return self.schedules[name].step - (name in self.ahead)
+
+    @property
+    def position(self) -> int:
+        """The step of the rate."""
+        return self.step(self.rates[0])
 
     def values(self) -> dict[str, float]:
         """The values for the next update."""
-        return {name: s.at(self.step(name)) for name, s in self.schedules.items()}
+        return {name: each.at(self.step(name)) for name, each in self.schedules.items()}
 
     def advance(self) -> dict[str, float]:
         """Draw a value from each."""
         return {name: next(schedule) for name, schedule in self.schedules.items()}
 
-    def seek(self, step: int) -> dict[str, float]:
+    def seek(self, step: int) -> None:
         """Make the next update use `step`."""
         for schedule in self.schedules.values():
             schedule.at(step)  # so that a failure moves none
-        for schedule in self.schedules.values():
-            schedule.seek(step)
-        return self._draw(self.schedules)
+        for name, schedule in self.schedules.items():
+            schedule.seek(step + (name in self.ahead))
 
     def listening(self) -> list[Tracker]:
         """The plateaus that a metric would reach now."""
-        found = [curve_of(s).listening(float(self.step(name))) for name, s in self.reactive.items()]
+        found = [curve_of(s).listening(float(self.step(n))) for n, s in self.schedules.items()]
         return list(dict.fromkeys(itertools.chain(*found)))
 
-    def observe(self, metric: Any) -> dict[str, float]:
-        """Report a metric, so that a reduction affects the very next update."""
-        if not self.reactive:
-            return {}
-        value, known = read_metric(metric), {n: curve_of(s) for n, s in self.reactive.items()}
-        drawn = self._in_place(self.reactive, lambda: observe_all(self.reactive.values(), value))
-        for name in (name for name in self.rates if name in known):
-            if (curve := curve_of(self.schedules[name])) is not known[name]:  # it has stalled
-                stall = curve.changes[-1]
-                share = stall["end"] / stall["start"] if stall["start"] else 0.0
-                return drawn | self._finish(stall["steps"], share, stall["shape"], "stall")
-        return drawn
+    def observe(self, metric: object) -> None:
+        """Report a metric once to each active plateau. A reduction affects the next update."""
+        if not self.trackers:
+            return
+        if math.isnan(value := read_metric(metric)):
+            warnings.warn("the metric is not finite. It counts as no improvement.", stacklevel=3)
+        for tracker in self.listening():
+            if tracker.observe(value) and tracker.ending:
+                self.stall(tracker)
 
-    def scale(self, factor: Any, by: str | None = None) -> dict[str, float]:
+    def stall(self, tracker: Tracker, by: str = "stall") -> None:
+        """Make the cooldown of a `cooldown_on_plateau`. In a rate, it is for all the rates."""
+        assert tracker.ending is not None
+        fraction, _, shape = tracker.ending
+        ends, values = {}, self.values()
+        for name, schedule in self.schedules.items():
+            if tracker in curve_of(schedule).trackers:
+                with tracker.showing_end():
+                    ends[name] = value_at(curve_of(schedule), self.step(name))
+        if rate := next((name for name in self.rates if name in ends), None):
+            share = ends[rate] / values[rate] if values[rate] else 0.0
+            ends = {name: share * values[name] for name in self.rates} | ends
+        steps = max(round(fraction * self.step(next(iter(ends)))), 1)
+        self.cool(steps, ends, shape, by)
+
+    def scale(self, factor: object, by: str | None = None) -> None:
         """Multiply every later value of the rates."""
         checked = check.positive("scale: factor", factor)
-        return self.steer(self.rates, lambda s: steering.steer(s, "scale", by, factor=checked))
+        for name in self.rates:
+            steering.steer(self.schedules[name], self.step(name), "scale", by, factor=checked)
 
     def finish(
-        self, steps: Any, end: Any = 0.0, shape: Any = "linear", by: str | None = None
-    ) -> dict[str, float]:
-        """Take the highest rate to `end` over `steps`, and the others down in proportion."""
-        values = {name: self.schedules[name].at(self.step(name)) for name in self.rates}
-        made, top = self.step(self.rates[0]), max(values.values(), key=abs)
-        try:
-            count, end = steering.steps_to_finish(steps, made), check.number("end", end)
-            easing(steering.named_shape("shape", shape), top, end, names="the value and end")
-        except ScheduleError as error:
-            raise error.located(function="finish") from None
-        ends = {name: end * (value / top) if top else end for name, value in values.items()}
-        return self._finish(count, ends, shape, by)
+        self, steps: object, end: object = 0.0, shape: object = "linear", by: str | None = None
+    ) -> None:
+        """Take the highest rate to `end`, and the others down in proportion.
 
-    def _finish(
-        self, steps: int, ends: Mapping[str, float] | float, shape: str, by: str | None
-    ) -> dict[str, float]:
-        """`ends` has each rate's end, or is the share of its value that each ends at."""
+        `steps` is a number of updates, or a percentage of the steps made.
+        """
+        values = {name: value for name, value in self.values().items() if name in self.rates}
+        top = max(values.values(), key=abs)
+        with locating(function="finish"):
+            count = steering.steps_to_finish(steps, self.position, self.stride)
+            last, kind = check.number("end", end), steering.named_shape("shape", shape)
+            easing(kind, top, last, names="the value and end")
+        ends = {name: last * (value / top) if top else last for name, value in values.items()}
+        self.cool(count, ends, kind, by)
 
-        def begin() -> None:
-            for name in self.rates:
-                start = (schedule := self.schedules[name]).value
-                end = ends[name] if isinstance(ends, Mapping) else ends * start
-                steering.finish(schedule, steps, start, end, shape, by)
+    def cool(self, steps: int, ends: Mapping[str, float], shape: str, by: str | None) -> None:
+        """Take schedules from their values to `ends`, and no later than they would have ended.
 
-        return self._in_place(self.rates, begin)
-
-    def steer(self, names: Collection[str], change: Callable[[Schedule], Any]) -> dict[str, float]:
-        """Call `change` on these schedules, each standing at the step of the next update."""
-        return self._in_place(names, lambda: [change(self.schedules[name]) for name in names])
-
-    def _in_place(self, names: Collection[str], act: Callable[[], Any]) -> dict[str, float]:
-        drawn = {name: self.schedules[name] for name in names if name in self.ahead}
-        for schedule in drawn.values():
-            schedule.seek(schedule.step - 1)
-        act()
-        return self._draw(drawn)
+        Only the clock may put off an end, and only one that it has set itself.
+        """
+        for name, end in ends.items():
+            schedule, step = self.schedules[name], self.step(name)
+            latest = [each - step for each in (self.limit, self.end) if each and each > step]
+            count, stop = min([steps, *latest]), curve_of(schedule).stop
+            if stop is None or step + count < stop or (by == "clock" and step + count != stop):
+                start = float(schedule.at(step))
+                own = "linear" if shape == "geometric" and start * end <= 0 else shape
+                details = {"steps": count, "start": start, "end": float(end), "shape": own}
+                steering.steer(schedule, step, "finish", by, **details)
 
     @property
-    def steps_left(self) -> int | None:
-        """The updates until a rate is at the end that steering gave it; less than 0 past it."""
-        left = None
-        for name in self.rates:
-            if (stop := curve_of(self.schedules[name]).stop) is not None:
-                own = math.ceil(stop) - self.step(name)
-                left = own if left is None else min(left, own)
-        return left
+    def end(self) -> int | None:
+        """The step at which the rates' own decays are over, if all have one."""
+        return _latest(steering.own_end(self.schedules[name]) for name in self.rates)
 
     @property
-    def finished(self) -> bool:
-        return (left := self.steps_left) is not None and left <= 0
+    def zero_from(self) -> int | None:
+        """The step from which all the rates are zero for good, if they come to that."""
+        return _latest(steering.zero_from(self.schedules[name]) for name in self.rates)
+
+    @property
+    def stop(self) -> int | None:
+        """The step at which a cooldown ends, if one has begun."""
+        stops = (curve_of(self.schedules[name]).stop for name in self.rates)
+        return max((math.ceil(stop) for stop in stops if stop is not None), default=None)
 
     @property
     def cooling(self) -> bool:
-        return any(steering.is_cooling(curve_of(self.schedules[name])) for name in self.rates)
+        return self.stop is not None
+
+    @property
+    def finished(self) -> bool:
+        return (stop := self.stop) is not None and self.position >= stop
 
     @property
     def changes(self) -> list[steering.Change]:
         """Those of the rate that has had the most."""
         return max((self.schedules[name].changes for name in self.rates), key=len, default=[])
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         saved = {n: s.state_dict() | {"step": self.step(n)} for n, s in self.schedules.items()}
         return {"version": VERSION, "schedules": saved}
 
-    def load_state_dict(self, state: Any) -> dict[str, float]:
+    def load_state_dict(self, state: object) -> None:
         """Load every schedule's state, or none."""
-        try:
+        with locating(function="load_state_dict"):
             (saved,) = states.fields(state, VERSION, "schedules")
             if not isinstance(saved, Mapping) or set(saved) != set(self.schedules):
                 held = list(saved) if isinstance(saved, Mapping) else saved
@@ -199,12 +212,12 @@ class ScheduleSet:
                     f"{list(self.schedules)}. Schedule the same keys as when it was saved."
                 )
             for name, schedule in self.schedules.items():
-                schedule.at(states.read(saved[name], curve_of(schedule).trackers)[0])
-        except ScheduleError as error:
-            raise error.located(function="load_state_dict") from None
+                schedule.at(states.read(saved[name], call_of(schedule))[0])
         for name, schedule in self.schedules.items():
             schedule.load_state_dict(saved[name])
-        return self._draw(self.schedules)
+            schedule.seek(schedule.step + (name in self.ahead))
 
-    def _draw(self, schedules: Mapping[str, Schedule]) -> dict[str, float]:
-        return {name: next(s) for name, s in schedules.items() if name in self.ahead}
+
+def _latest(steps: Iterable[int | None]) -> int | None:
+    found = list(steps)
+    return None if None in found else max(filter(None, found), default=None)

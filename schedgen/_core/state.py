@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import math
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from ..errors import NewerFormatError, ScheduleError, brief
 from . import arguments as check
+from .calls import Call
 from .curves import Curve
-from .steering import Change, read_change
+from .steering import read_change, steered
 from .trackers import GreedyProgress, GreedyTracker, Progress, Tracker
 
-VERSION = 2
+VERSION = 3
+
+State = dict[str, Any]
+"""Plain JSON types."""
 
 
-def dump(step: int, curve: Curve) -> dict[str, Any]:
+def dump(step: int, curve: Curve) -> State:
     plateaus = [{"mode": tracker.mode, **asdict(tracker.progress)} for tracker in curve.trackers]
     changes = [dict(change) for change in curve.changes]
     return {"version": VERSION, "step": step, "plateaus": plateaus, "changes": changes}
 
 
-def read(state: Any, trackers: Sequence[Tracker]) -> tuple[int, list[Progress], list[Change]]:
-    """Check a state against a schedule's plateaus, and change nothing."""
+def read(state: Any, call: Call) -> tuple[int, list[Progress], Curve]:
+    """A state's step, its plateaus' progress and the steered curve. It changes nothing."""
     step, plateaus = fields(state, VERSION, "step", "plateaus")
+    step, trackers = check.whole("step", step), call.curve.trackers
     if not isinstance(plateaus, list):
         raise check.refuse("plateaus", plateaus, "in the state is not a list.")
     if len(plateaus) != len(trackers):
@@ -31,11 +38,52 @@ def read(state: Any, trackers: Sequence[Tracker]) -> tuple[int, list[Progress], 
             f"the state has {len(plateaus)} plateaus and this schedule has {len(trackers)}. "
             "Build it with the same plateaus, or `seek` to the state's step."
         )
-    changes = check.each("changes", state.get("changes", []), read_change, empty=True)
-    return check.whole("step", step), list(map(_progress, plateaus, trackers)), changes
+    changes = check.each("changes", _upgrade(state, call)["changes"], read_change, empty=True)
+    return step, list(map(_progress, plateaus, trackers)), steered(call, changes)
 
 
-def carried_over(saved: Mapping[str, Any], fresh: Mapping[str, Any]) -> dict[str, Any]:
+def _upgrade(old: Mapping[str, Any], call: Call) -> Mapping[str, Any]:
+    """Version 1 has no changes. Version 2 has changes of pace, with which a budget hurried a curve.
+
+    Those become the fit that gives the same value at the state's step or, failing that, a cooldown
+    from that value to the same end.
+    """
+    changes = check.each("changes", old.get("changes", []), lambda _, each: each, empty=True)
+    if not (paces := [c for c in changes if isinstance(c, Mapping) and c.get("kind") == "pace"]):
+        return {**old, "changes": changes}
+    step, kept = old["step"], [read_change("changes", c) for c in changes if c not in paces]
+    finishes = [change for change in kept if change["kind"] == "finish"]
+    # Each pace played the next `of` steps in `steps`. This undoes those in force, the last first.
+    time, since = float(step), changes.index(finishes[-1]) if finishes else 0
+    for pace in reversed([change for change in changes[since:] if change in paces]):
+        at, of, steps = (check.whole(key, pace.get(key)) for key in ("step", "of", "steps"))
+        if time >= at:
+            time = at + (time - at) * of / steps if time < at + steps else time - steps + of
+    first, stop = paces[0], check.whole("stop", paces[-1].get("stop"))
+    total = check.whole("stop", first.get("stop")) - first["steps"] + first["of"]
+    whole = [{"step": 0, "kind": "fit", "steps": total}] if call.follows_run else []
+    before = steered(call, [*whole, *kept])
+    value, end = before.one(time), before.one(float(before.stop or total))
+    head = first["step"]
+    lengths = [
+        step * total / max(time, 1),
+        head + (step - head) * total / max(time - head, 1),
+        stop,
+    ]
+    for length in lengths if call.follows_run and not finishes else []:
+        fit = {"step": 0, "kind": "fit", "steps": max(round(length), 1), "by": "clock"}
+        with contextlib.suppress(ScheduleError):  # its lengths in steps do not fit in that run
+            if math.isclose(steered(call, [fit, *kept]).one(float(step)), value, rel_tol=0.005):
+                return {**old, "changes": [fit, *kept]}
+    # An optimizer's schedule stands one step past the value in use, so the line begins there.
+    back = 1 if 0 < step < stop else 0
+    start = value + back * (value - end) / max(stop - step, 1)
+    fall = {"steps": max(stop - step, 0) + back, "start": start, "end": end, "shape": "linear"}
+    finish = {"step": step - back, "kind": "finish", **fall, "by": "clock"}
+    return {**old, "changes": [*kept, finish]}
+
+
+def carried_over(saved: Mapping[str, Any], fresh: Mapping[str, Any]) -> State:
     """A saved state for a schedule whose own is `fresh`, without plateaus that do not fit it."""
 
     def kinds(state: Mapping[str, Any]) -> list[Any]:
@@ -44,7 +92,7 @@ def carried_over(saved: Mapping[str, Any], fresh: Mapping[str, Any]) -> dict[str
     return {**saved, **({} if kinds(saved) == kinds(fresh) else {"plateaus": fresh["plateaus"]})}
 
 
-def fields(state: Any, newest: int, *names: str) -> list[Any]:
+def fields(state: object, newest: int, *names: str) -> list[Any]:
     """The named entries of a state whose format version is `newest` or older."""
     version = check.whole("version", _entries(state, "version")[0], least=1)
     if version > newest:
@@ -64,7 +112,7 @@ def _entries(state: Any, *names: str) -> list[Any]:
     return [state[name] for name in names]
 
 
-def _progress(saved: Any, tracker: Tracker) -> Progress:
+def _progress(saved: State, tracker: Tracker) -> Progress:
     mode, cuts, best, misses, cooling, pending = _entries(
         saved, "mode", "cuts", "best", "misses", "cooling", "pending"
     )
@@ -78,17 +126,13 @@ def _progress(saved: Any, tracker: Tracker) -> Progress:
         )
     progress = Progress(
         check.whole("cuts", cuts),
-        _optional("best", best),
+        check.optional(check.number)("best", best),
         check.whole("misses", misses),
         check.whole("cooling", cooling),
-        check.each("pending", pending, _optional, empty=True),
+        check.each("pending", pending, check.optional(check.number), empty=True),
     )
     if "level" not in saved:
         return progress
     gains, level = _entries(saved, "gains", "level")
     more = check.whole("gains", gains), check.non_negative("level", level)
     return GreedyProgress(**asdict(progress), gains=more[0], level=more[1])
-
-
-def _optional(name: str, value: Any) -> float | None:
-    return None if value is None else check.number(name, value)

@@ -4,7 +4,7 @@ A change is plain data: its `step`, its `kind`, and `by` if the user's own code 
 
     scale    factor                    multiply every later value
     finish   steps, start, end, shape  go from `start` to `end`, and stop there
-    pace     of, steps, stop           play the next `of` steps in `steps`; the run ends at `stop`
+    fit      steps                     take "100%" to be this many steps; `None` if not known yet
 
 Whatever decides on a change, be it a clock, a request or a stall, calls the functions below.
 """
@@ -15,155 +15,187 @@ import bisect
 import copy
 import itertools
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..errors import ScheduleError
 from . import arguments as check
-from .calls import curve_of
-from .curves import Array, Break, Constant, Curve, snap, value_at
+from .calls import Call, call_of, curve_of
+from .curves import Array, Break, Constant, Curve, evaluate
 from .easings import EASINGS, Ramp, easing
-from .lengths import RunLength, needs_of, steps_of
-from .trackers import Tracker
+from .lengths import OPEN, RunLength, needs_of, steps_of
+
+if TYPE_CHECKING:
+    from ..schedule import Schedule
 
 Change = dict[str, Any]
 
 
 class _Piece(NamedTuple):
-    """From `start` on, `curve` is played from its time `origin`."""
+    """The values from `start` on. A cooldown's `curve` counts from the step `cooling_since`."""
 
-    start: float
+    start: int
     curve: Curve
-    origin: float = 0.0
-    speed: float = 1.0
     factor: float = 1.0
-
-    def time(self, t: Any) -> Any:
-        return self.origin + (t - self.start) * self.speed
+    cooling_since: int | None = None
 
 
 class Steered(Curve):
     """A curve and the changes to it, as a flat list of pieces however many there are."""
 
-    def __init__(self, curve: Curve) -> None:
-        super().__init__(curve)
-        self.pieces, self.length, self.stop = [_Piece(0, curve)], curve.length, curve.stop
-        self.keep_ints(curve)
+    def __init__(self, call: Call) -> None:
+        super().__init__(call.curve)
+        self.call, self.length, self.pieces = call, call.curve.length, [_Piece(0, call.curve)]
+        self.own = call.curve  # as it was last fitted
+        self.keep_ints(call.curve)
 
-    def after(self, change: Change) -> Steered:
-        """The curve with one more change."""
-        new, step = copy.copy(self), change["step"]
-        here = self._piece(step)
-        here = here._replace(start=step, origin=here.time(step))
-        later = [here, *(piece for piece in self.pieces if piece.start > step)]
+    def after(self, changes: Iterable[Change]) -> Steered:
+        """A copy with more changes."""
+        new, changes = copy.copy(self), tuple(changes)
+        new.pieces, new.changes = list(self.pieces), self.changes + changes
+        for change in changes:
+            new._apply(change)
+        return new
+
+    def _apply(self, change: Change) -> None:
+        step, index = change["step"], self._index(change["step"])
+        later = [self.pieces[index]._replace(start=step), *self.pieces[index + 1 :]]
         if change["kind"] == "scale":
             later = [piece._replace(factor=piece.factor * change["factor"]) for piece in later]
         elif change["kind"] == "finish":
             start, end, steps = change["start"], change["end"], change["steps"]
             ramp = Ramp(start, end, steps, EASINGS[change["shape"]]) if steps else Constant(end)
-            later, new.stop = [_Piece(step, ramp)], step + steps
+            later, self.stop = [_Piece(step, ramp, cooling_since=step)], step + steps
         else:
-            later, new.stop = self._paced(later, change["of"], change["steps"]), change["stop"]
-        if change["kind"] == "finish" or not float(change.get("factor", 1)).is_integer():
-            new.integral = new.whole = False
-        new.pieces = [piece for piece in self.pieces if piece.start < step] + later
-        new.changes = (*self.changes, change)
-        new.length = self.length if new.stop is None else new.stop
-        return new
+            self.own = self.call.curve_for(change["steps"] or OPEN)
+            later = [p._replace(curve=self.own) if p.cooling_since is None else p for p in later]
+        self.pieces[index + (self.pieces[index].start < step) :] = later
+        self.length = self.own.length if self.stop is None else self.stop
 
-    def _paced(self, pieces: list[_Piece], of: int, steps: int) -> list[_Piece]:
-        first = pieces[0].start
-        edge = self._piece(first + of)
-        edge = edge._replace(start=first + of, origin=float(snap(edge.time(first + of))))
-        inside = [
-            p._replace(start=first + (p.start - first) / of * steps, speed=p.speed * of / steps)
-            for p in pieces
-            if steps and p.start < edge.start
-        ]
-        beyond = [edge, *(piece for piece in pieces if piece.start > edge.start)]
-        return inside + [piece._replace(start=piece.start - of + steps) for piece in beyond]
-
-    def _piece(self, t: float) -> _Piece:
-        return self.pieces[bisect.bisect(self.pieces, t, key=lambda piece: piece.start) - 1]
+    def _index(self, t: float) -> int:
+        return bisect.bisect(self.pieces, t, key=lambda piece: piece.start) - 1
 
     def __call__(self, t: Array, left: bool = False) -> Array:
-        starts = [piece.start for piece in self.pieces[1:]]
-        cuts = t.searchsorted(starts, "right" if left else "left").tolist()
-        values, spans = np.empty(len(t)), itertools.pairwise([0, *cuts, len(t)])
-        for piece, (low, high) in zip(self.pieces, spans, strict=True):
-            if low < high:
-                values[low:high] = piece.curve(piece.time(t[low:high]), left) * piece.factor
+        pieces = self.pieces[max(self._index(t[0]) - 1, 0) : self._index(t[-1]) + 1]
+        cuts = t.searchsorted([piece.start for piece in pieces[1:]], "right" if left else "left")
+        values, spans = np.empty(len(t)), itertools.pairwise([0, *cuts.tolist(), len(t)])
+        for piece, (low, high) in zip(pieces, spans, strict=True):
+            if low == high:
+                continue
+            own = piece.curve(t[low:high] - (piece.cooling_since or 0), left) * piece.factor
+            if self.integral and (piece.factor != 1 or piece.cooling_since is not None):
+                own = np.maximum(np.floor(own + 0.5), 1)  # as `rounded` does
+            values[low:high] = own
         return values
 
     def one(self, t: float) -> float:
-        piece = self._piece(t)
-        return piece.curve.one(piece.time(t)) * piece.factor
+        if self.integral:
+            return super().one(t)
+        piece = self.pieces[self._index(t)]
+        return piece.curve.one(t - (piece.cooling_since or 0)) * piece.factor
 
     def in_force(self, t: float) -> Iterable[tuple[Curve, float]]:
-        piece = self._piece(t)
-        return [(piece.curve, piece.time(t))]
+        piece = self.pieces[self._index(t)]
+        return [(piece.curve, t - (piece.cooling_since or 0))]
 
     def breaks(self) -> list[Break]:
-        found = [Break(piece.start, "milestone") for piece in self.pieces[1:]]
-        ends = [*(point.t for point in found), math.inf]
+        found = [Break(c["step"], "milestone") for c in self.changes if c["kind"] != "fit"]
+        ends = [*(piece.start for piece in self.pieces[1:]), math.inf]
         for piece, end in zip(self.pieces, ends, strict=True):
             for t, kind in piece.curve.breaks():
-                if piece.start < (outer := piece.start + (t - piece.origin) / piece.speed) < end:
+                if piece.start < (outer := t + (piece.cooling_since or 0)) < end:
                     found.append(Break(outer, kind))
-        return sorted(found)
+        return sorted(point for point in found if point.t)
 
 
-def steered(curve: Curve, changes: Iterable[Change]) -> Curve:
-    for change in changes:
-        curve = (curve if isinstance(curve, Steered) else Steered(curve)).after(change)
-    return curve
+def steered(call: Call, changes: Iterable[Change]) -> Curve:
+    changes = list(changes)
+    return Steered(call).after(changes) if changes else call.curve
 
 
-def steer(schedule: Any, kind: str, by: str | None = None, **details: Any) -> None:
-    """Change a `Schedule` from its current step on."""
-    change = {"step": schedule.step, "kind": kind, **details} | ({"by": by} if by else {})
-    schedule._play(steered(curve_of(schedule), [change]))
-
-
-def is_cooling(curve: Curve) -> bool:
-    """Whether it has been told to finish. A change of pace alone is no cooldown."""
-    paced_only = curve.changes and all(change["kind"] != "finish" for change in curve.changes)
-    return is_cooling(curve.children[0]) if paced_only else curve.stop is not None
-
-
-def steps_to_finish(steps: Any, made: int) -> int:
-    """A cooldown's length, from a number or a percentage of the steps `made`."""
-    if needs_of({"steps": steps}).epochs:
-        raise check.refuse("steps", steps, 'must be a number, or a share such as "10%".')
-    return steps_of("steps", steps, RunLength(made))
-
-
-def finish(
-    schedule: Any, steps: int, start: float, end: float, shape: str, by: str | None = None
-) -> None:
-    """Begin a cooldown, unless one is under way that ends no later."""
+def steer(schedule: Schedule, step: int, kind: str, by: str | None, **details: object) -> None:
+    """Change a schedule from `step` on."""
+    change = {"step": step, "kind": kind, **details} | ({"by": by} if by else {})
     curve = curve_of(schedule)
-    if shape == "geometric" and start * end <= 0:  # as for a rate that is frozen at zero
-        shape = "linear"
-    if not is_cooling(curve) or schedule.step + steps < (curve.stop or 0):
-        steer(schedule, "finish", by, steps=steps, start=float(start), end=float(end), shape=shape)
+    before = curve if isinstance(curve, Steered) and curve.changes else Steered(call_of(schedule))
+    schedule._play(before.after([change]))
 
 
-def finish_at_stall(schedule: Any, tracker: Tracker) -> None:
-    """Make the cooldown that a `cooldown_on_plateau` inside `schedule` asks for."""
-    assert tracker.ending is not None
-    fraction, _, shape = tracker.ending
-    start, tracker.shows_end = schedule.value, True
-    try:
-        end = value_at(curve_of(schedule), schedule.step)
-    finally:
-        tracker.shows_end = False
-    finish(schedule, max(round(fraction * schedule.step), 1), start, end, shape, "stall")
+def undo(schedule: Schedule, is_undone: Callable[[Change], bool]) -> None:
+    """Drop some changes, as if they had never been made."""
+    kept = [change for change in curve_of(schedule).changes if not is_undone(change)]
+    schedule._play(steered(call_of(schedule), kept))
 
 
-def read_change(name: str, saved: Any) -> Change:
+def own_curve(schedule: Schedule) -> Curve:
+    """Its curve as it was last fitted, without any `scale` or `finish`."""
+    curve = curve_of(schedule)
+    return curve.own if isinstance(curve, Steered) else curve
+
+
+def zero_from(schedule: Schedule) -> int | None:
+    """The step at which its own curve comes to rest at zero, if it does."""
+    curve = own_curve(schedule)
+    length = 0 if isinstance(curve, Constant) else curve.length
+    if length is None or curve.lazy:  # the user's own code is never run ahead
+        return None
+    later = math.ceil(length) + np.array([0.0, 1, 2, 7, 61, 997])
+    return None if evaluate(curve, later).any() else math.ceil(length)
+
+
+def own_end(schedule: Schedule) -> int | None:
+    """The step at which its own decay is over: at `total_steps`, or where it rests at zero."""
+    call = call_of(schedule)
+    length = own_curve(schedule).length or call.arguments.get("total_steps")
+    if call.has_total and isinstance(length, (int, float)):
+        return math.ceil(length)
+    return zero_from(schedule)
+
+
+def fit(schedule: Schedule, step: int, steps: int) -> bool:
+    """Take "100%" to be `steps` from `step` on, unless a milestone would then be passed again.
+
+    Where its lengths in steps do not fit in so short a run, it takes a longer one that they fit.
+    """
+    call, curve, steps = call_of(schedule), None, max(steps, 1)
+    if not call.follows_run or curve_of(schedule).stop is not None:
+        return True
+    while curve is None and steps < OPEN:
+        try:
+            curve = call.curve_for(steps)
+        except ScheduleError:
+            steps *= 2
+    fits = [c["steps"] or OPEN for c in curve_of(schedule).changes if c["kind"] == "fit"]
+    is_longer = steps > (fits[-1] if fits else call.fitted_to)
+    if curve is None or (is_longer and _passed(own_curve(schedule), step) - _passed(curve, step)):
+        return False
+    if not fits:  # so that the changes alone give every value again
+        first = None if call.fitted_to >= OPEN else math.ceil(call.fitted_to)
+        steer(schedule, 0, "fit", "clock", steps=first)
+    steer(schedule, step, "fit", "clock", steps=steps)
+    return True
+
+
+def _passed(curve: Curve, step: int) -> Counter[str]:
+    return Counter(each.kind for each in curve.breaks() if each.kind != "hold" and each.step < step)
+
+
+def steps_to_finish(steps: object, made: int, stride: float = 1) -> int:
+    """A cooldown's length, from a percentage of the steps `made`, or a number of updates.
+
+    `stride` is how many steps an update advances, as where a schedule counts tokens.
+    """
+    wanted = needs_of({"steps": steps})
+    if wanted.epochs:
+        raise check.refuse("steps", steps, 'must be a number, or a share such as "10%".')
+    count = steps_of("steps", steps, RunLength(made))
+    return count if wanted.total else round(count * stride)
+
+
+def read_change(name: str, saved: object) -> Change:
     """A change from a saved state, checked."""
     if not isinstance(saved, Mapping):
         raise check.refuse(name, saved, "in the state is not a dict.")
@@ -172,17 +204,15 @@ def read_change(name: str, saved: Any) -> Change:
     change |= {key: read(f"{name}.{key}", saved.get(key)) for key, read in _DETAILS[kind].items()}
     if kind == "finish":
         easing(change["shape"], change["start"], change["end"])
-    if kind == "pace" and not change["of"]:
-        raise ScheduleError(f"{name}.of in the state must be above zero.")
     return change | ({"by": str(saved["by"])} if "by" in saved else {})
 
 
-def named_shape(name: str, value: Any) -> str:
+def named_shape(name: str, value: object) -> str:
     """A change is saved as plain data, so its shape cannot be a function."""
     return check.choice(name, value, EASINGS)
 
 
-_DETAILS: dict[str, dict[str, Any]] = {
+_DETAILS: dict[str, dict[str, Callable[[str, object], object]]] = {
     "scale": {"factor": check.positive},
     "finish": {
         "steps": check.whole,
@@ -190,5 +220,5 @@ _DETAILS: dict[str, dict[str, Any]] = {
         "end": check.number,
         "shape": named_shape,
     },
-    "pace": {"of": check.whole, "steps": check.whole, "stop": check.whole},
+    "fit": {"steps": check.optional(check.whole)},
 }

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -43,7 +44,7 @@ class Tracker:
     cooldown: int
     average: int
     ending: tuple[float, float, str] | None = None  # `cooldown_on_plateau`'s fraction, end, shape
-    shows_end: bool = False  # for a moment, to find the end of the schedule around it
+    shows_end: bool = False
     progress: Progress = field(default_factory=Progress)
     readers: weakref.WeakSet[Reader] = field(default_factory=weakref.WeakSet)
     copied_by: Callable[[], object] | None = None  # the last `Scheduler` or `Binding` to copy it
@@ -63,6 +64,15 @@ class Tracker:
         if stalled := seen.misses >= self.patience:
             self.restore(Progress(seen.cuts + 1, seen.best, cooling=self.cooldown))
         return stalled
+
+    @contextlib.contextmanager
+    def showing_end(self) -> Iterator[None]:
+        """Have its curve give the end of its cooldown, to find that of the schedule around it."""
+        self.shows_end = True
+        try:
+            yield
+        finally:
+            self.shows_end = False
 
     def restore(self, progress: Progress) -> None:
         self.progress = progress

@@ -1,327 +1,421 @@
-"""`Controller`: steers a run by its budget and its requests."""
+"""`Controller`: ends a run at its limits, and steers it by its budget and its requests."""
 
 from __future__ import annotations
 
-import collections
-import functools
 import math
 import time
-import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol, TypeVar
 
 from .._core import arguments as check
 from .._core import steering
 from .._core.calls import call_of, curve_of
-from .._core.curves import Curve
+from .._core.lengths import OPEN
 from .._core.running import ScheduleSet
+from .._core.state import State
 from ..errors import ScheduleError
-from .folder import Inbox, Request
+from .folder import RunFolder
+from .history import History
 
-MARGIN = 0.03
-"""Of a time limit: left over for what has not been timed, such as a last, slow save."""
+T = TypeVar("T")
 
-_LONGEST_LOOK_BACK = 600.0  # seconds
+_MARGIN = 0.03  # of a time limit: left for what has not been timed, such as a last, slow save
+_COOLDOWN = 0.2  # of the budget
+_AHEAD = 0.02  # of the run. A clock that is ahead of the steps by less may be a slow start
+_DRIFT, _LATE_DRIFT = 0.02, 0.1  # of the run, and of the steps left: a smaller error is left alone
+_POLL = 0.1  # seconds between looks at the clock and the folder
+_FEWEST_STEPS = 10  # between two messages among the ranks, until the end is near
+_SILENCE = 60.0  # seconds without a step, at least, before a rank ends an overdue run on its own
+_HEARTBEAT = 1.0  # seconds between two reports of the status
 
-
-class Reading(NamedTuple):
-    """The clock at one moment. All ranks act on the first one's."""
-
-    used: float  # seconds
-    speed: float | None  # recent steps a second, evaluations included
-    reserve: float  # seconds kept back for evaluating and saving
+_CAUSES = {
+    "request": "On request",
+    "clock": "To end in time",
+    "stall": "The score has stalled",
+    "patience": "Before stopping early",
+}
 
 
 class Clock:
-    """It starts at `began` on `time.monotonic`, which is moved back when a run is resumed."""
+    """The time that a run has used. `spent` is what it has used outside this process's work."""
 
-    outside = 0.0  # seconds that the process takes to start and to end, if they count
-
-    def __init__(self) -> None:
-        self.began = time.monotonic() - self.outside
+    def __init__(self, spent: float = 0.0) -> None:
+        self.began = time.monotonic() - spent
         self.longest = 0.0  # pause between two steps
-        self._samples: collections.deque[tuple[float, int]] = collections.deque()
 
     @property
     def used(self) -> float:
         return time.monotonic() - self.began
 
+
+class Ranks(Protocol):
+    """The processes of a distributed run. Only the first reads the clock and the folder."""
+
+    def several(self) -> bool: ...
+    def is_first(self) -> bool: ...
+    def from_first(self, value: T) -> T: ...
+
+
+class Limits(NamedTuple):
+    """What a run was set to end at. These fields are part of the saved state."""
+
+    steps: int | None = None
+    own_end: int | None = None  # of a decay that is written in steps
+    budget: float | None = None
+
+    def extends(self, old: Limits) -> bool:
+        """Whether the steps or the schedule now go on for longer. No limit is not the same one."""
+        pairs = (self.steps, old.steps), (self.own_end, old.own_end)
+        return any(new != was and (new is None or was is None or new > was) for new, was in pairs)
+
+
+class _Moment(NamedTuple):
+    used: float  # seconds
+    step: float
+
+
+class Controller:
+    """Call `tick` after each step. If it returns true, put the schedules' values in place again.
+
+    Args:
+        running: The run's schedules.
+        steps: The step at which its own limit ends it.
+        budget: The seconds that it may take.
+        clock: Its clock.
+        folder: Where it takes requests and reports its status.
+        history: Its history, if it has a folder.
+        ranks: Its processes, if it may have several.
+    """
+
+    def __init__(
+        self,
+        running: ScheduleSet,
+        steps: int | None,
+        budget: float | None,
+        clock: Clock,
+        folder: RunFolder | None = None,
+        history: History | None = None,
+        ranks: Ranks | None = None,
+    ) -> None:
+        self.running, self.clock = running, clock
+        self.folder, self.history, self._ranks = folder, history, ranks
+        calls = [call_of(running.schedules[name]) for name in running.rates]
+        follows = any(call.follows_run and (steps or call.fitted_to >= OPEN) for call in calls)
+        self.limits = Limits(steps, None if follows else running.end, budget)
+        self._last_step = running.limit = steps or self.limits.own_end
+        self.estimate: int | None = None  # of its length, once the clock has shortened it
+        self.within: float | None = None  # the time used by which a request wants it finished
+        self.taken: set[str] = set()
+        self.mode: str | None = None  # whether a "min" or a "max" of its score is the best
+        self._origin: _Moment | None = None  # from which its speed is measured
+        self._cooling_since: _Moment | None = None
+        self._built, self._ticks, self._beat = clock.began, 0, 0.0
+        self._said = len(running.changes)
+        self.pause(clock.used)
+
+    def pause(self, used: float | None = None) -> None:
+        """Leave the time from `used` until the next `tick` out of the run's speed."""
+        self._paused_at: float | None = self.clock.used if used is None else used
+        self._last_tick, self._due, self._polled = math.inf, 0.0, (0.0, 0)
+        self._is_shared = False
+
     @property
-    def reserve(self) -> float:
-        """A regular evaluation can come just before the last."""
-        return 2 * self.longest
+    def leads(self) -> bool:
+        return self._ranks is None or self._ranks.is_first()
 
-    def read(self, step: int, deadline: float) -> Reading:
-        """Steps change in length, so the nearer the deadline, the less far it looks back."""
-        used, samples = self.used, self._samples
-        if samples and step < samples[-1][1]:
-            samples.clear()
-        samples.append((used, step))
-        since = used - min((deadline - used) / 4, _LONGEST_LOOK_BACK)
-        while len(samples) > 3 and samples[1][0] < since:
-            samples.popleft()
-        seconds, steps = used - samples[0][0], step - samples[0][1]
-        return Reading(used, steps / seconds if steps and seconds else None, self.reserve)
+    @property
+    def deadline(self) -> float:
+        budget = self.limits.budget
+        return min(budget * (1 - _MARGIN) if budget else math.inf, self.within or math.inf)
 
-    def forget_speed(self) -> None:
-        self._samples.clear()
+    @property
+    def stop(self) -> int | None:
+        """The step at which a cooldown or the clock ends the run, if one does."""
+        return self.running.stop if self.running.cooling else self.estimate
+
+    @property
+    def last_step(self) -> int | None:
+        """The step at which the run ends, for whatever reason."""
+        return min(
+            (each for each in (self.stop, self._last_step) if each is not None), default=None
+        )
+
+    def end_if_overdue(self) -> bool:
+        """End a run that is past its deadline although no tick has come. Returns whether it did.
+
+        Ranks cannot agree here, so they wait until it is clear that no tick will come.
+        """
+        if self.clock.used < self.deadline or self.running.finished:
+            return False
+        is_shared = self._ranks is not None and self._ranks.several()
+        silence = time.monotonic() - self._last_tick
+        if is_shared and self._ticks and silence < max(self.deadline / 10, _SILENCE):
+            return False
+        if self.estimate is not None and self.running.position >= self.estimate:
+            return False
+        self._cool_until(self.running.position)
+        self.announce()
+        return True
+
+    def status(self) -> str:
+        """The time left, and whether it is cooling down."""
+        left = min(self.limits.budget or math.inf, self.within or math.inf) - self.clock.used
+        words = [f"{clock_time(left)} left"] if left < math.inf else []
+        if self.running.cooling:
+            words.append("cooling down")
+        return ", ".join(words)
+
+    def tick(self) -> bool:
+        now = time.monotonic()
+        if now - self._last_tick > self.clock.longest:
+            self.clock.longest = now - self._last_tick
+        self._last_tick = now
+        self._ticks += 1
+        is_due = (self._ticks if self._is_shared else now) >= self._due
+        if not is_due and (self.estimate is None or self.running.position < self.estimate):
+            return False
+        self._poll()
+        return True
+
+    def _poll(self) -> None:
+        requests = self.folder.requests(self.taken) if self.folder and self.leads else {}
+        # A regular evaluation can come just before the last, so two pauses are kept back.
+        used, reserve, origin = self.clock.used, 2 * self.clock.longest, self._origin
+        if self._paused_at is not None and origin is not None:
+            origin = origin._replace(used=origin.used + used - self._paused_at)
+        self._is_shared = self._ranks is not None and self._ranks.several()
+        if self._ranks and self._is_shared:
+            requests, used, reserve, origin = self._ranks.from_first(
+                (requests, used, reserve, origin)
+            )
+        self._origin, self._paused_at = origin or _Moment(used, self.running.position), None
+        for name, request in requests.items():
+            self.taken.add(name)
+            self._take(request, used)
+        self._keep_time(used, self.deadline - reserve)
+        wait = max(min(_POLL, (self.deadline - reserve - used) / 8), 0)
+        self._due = self._next_meeting(used, wait) if self._is_shared else self._last_tick + wait
+        self._polled = used, self._ticks
+        self.announce()
+        if used >= self._beat or requests:
+            self.report()
+
+    def _next_meeting(self, used: float, wait: float) -> int:
+        """The tick at which the ranks next meet. All work it out from the same numbers."""
+        then, ticks = self._polled
+        rate = (self._ticks - ticks) / max(used - then, 1e-6) if ticks else 0
+        wanted = min(max(rate * wait, _FEWEST_STEPS), 2 * self._ticks)
+        left = (self.deadline - used) * max(rate, 1e-6)
+        return self._ticks + max(int(wanted if self.running.finished else min(wanted, left / 8)), 1)
+
+    def _take(self, request: State, used: float) -> None:
+        stop = self.running.stop
+        if request["kind"] == "scale":
+            self.running.scale(request["factor"], "request")
+        elif "within" in request:
+            self.within = min(used + request["within"] * (1 - _MARGIN), self.within or math.inf)
+        else:
+            self.running.finish(request["steps"], by="request")
+            if self.running.stop == stop:
+                self.say("A request to finish came, but the cooldown under way ends no later.")
+
+    def _keep_time(self, used: float, usable: float) -> None:
+        """Estimate the run's length, and make the schedules end there."""
+        running, step = self.running, self.running.position
+        if usable == math.inf or running.finished or (speed := self._speed(used, usable)) is None:
+            return
+        latest = self._latest_end()
+        steps = max(min(step + int(max(usable - used, 0) * speed), latest), step)
+        is_late = self.within is not None or used >= usable * (1 - _COOLDOWN) or steps <= step + 1
+        if self.estimate is None and self.within is None and not self._is_behind(used, usable):
+            return
+        known = self.stop or latest
+        has_moved = abs(steps - known) > min(_DRIFT * known, _LATE_DRIFT * (known - step))
+        if has_moved and self.limits.budget:
+            names = sorted(running.schedules, key=lambda name: name not in running.rates)
+            fits = (steering.fit(running.schedules[n], running.step(n), steps) for n in names)
+            if not all(fits) and not running.cooling:  # a milestone would be passed again
+                steps = known
+        if has_moved:
+            self.estimate = steps
+        if running.cooling:
+            if has_moved:
+                self._cool_until(steps)
+        elif is_late and (self.within is not None or not self._rates_end_in_time(latest)):
+            self.estimate, self._cooling_since = steps, _Moment(used, step)
+            self._cool_until(steps)
+
+    def _speed(self, used: float, usable: float) -> float | None:
+        """Steps a second. The mean of the whole run puts "x%" at x% of the time."""
+        since, recent = self._origin, self._cooling_since
+        if recent and used - recent.used > (usable - recent.used) / 10:
+            since = recent
+        if used >= usable:
+            return 0.0
+        if since is None or self.running.position <= since.step or used <= since.used:
+            return None
+        return (self.running.position - since.step) / (used - since.used)
+
+    def _latest_end(self) -> int:
+        """The step limit, or the end of a cooldown that is not the clock's to move."""
+        ends = [self._last_step or OPEN]
+        for rate in (self.running.schedules[name] for name in self.running.rates):
+            asked = (c for c in curve_of(rate).changes if c["kind"] == "finish")
+            ends += [c["step"] + c["steps"] for c in asked if c.get("by") != "clock"]
+            ends.append(math.ceil(call_of(rate).curve.stop or OPEN))
+        if self.running.cooling:
+            ends.append(self.running.end or OPEN)
+        return min(ends)
+
+    def _is_behind(self, used: float, usable: float) -> bool:
+        """Whether the run has used a clearly larger share of its time than of its steps."""
+        assert self._origin is not None
+        (began, first), last = self._origin, self._latest_end()
+        if last >= OPEN or used >= usable:
+            return True
+        time_share = (used - began) / (usable - began)
+        step_share = (self.running.position - first) / max(last - first, 1)
+        return time_share - step_share > _AHEAD * (1 - time_share)
+
+    def _rates_end_in_time(self, latest: int) -> bool:
+        estimate, end = self.estimate or latest, self.running.end
+        if estimate >= latest or (end is not None and end <= estimate + 1):
+            return True
+        rates = [self.running.schedules[name] for name in self.running.rates]
+        lengths = [steering.own_curve(rate).length for rate in rates]
+        return all(length is not None and abs(length - estimate) <= 1 for length in lengths)
+
+    def _cool_until(self, step: int) -> None:
+        """Begin a cooldown to zero, or move the end of the one that is under way."""
+        running, ends = self.running, {}
+        for name in running.rates:
+            stop = curve_of(running.schedules[name]).stop
+            ends[name] = 0.0 if stop is None else running.schedules[name].at(stop)
+        running.cool(step - running.position, ends, "linear", "clock")
+
+    def say(self, line: str) -> None:
+        if self.leads:
+            print(line, flush=True)
+
+    def announce(self) -> None:
+        """Say what has changed since the last time, unless the user's own code did it."""
+        changes = curve_of(self.running.schedules[self.running.rates[0]]).changes
+        for index in range(self._said, len(changes)):
+            change = changes[index]
+            is_moved = change.get("by") == "clock" and any(
+                earlier["kind"] == "finish" for earlier in changes[:index]
+            )
+            if "by" in change and change["kind"] != "fit" and not is_moved:
+                self.say(describe(change))
+        self._said = len(changes)
+
+    def report(self, finished: bool = False) -> None:
+        """Write the status, which `schedgen show` reads, and a resume after a kill."""
+        self._beat = self.clock.used + _HEARTBEAT
+        if self.folder and self.history and self.leads:
+            step = self.running.position
+            changes = [change for change in self.running.changes if change["kind"] != "fit"]
+            status = {"step": step, "seconds": round(self.clock.used, 3), "finished": finished}
+            more = {"mode": self.mode, "last_step": self.last_step, "changes": changes}
+            rates = {"rates": self.history.rates(step), "taken": sorted(self.taken)}
+            self.folder.write_status(status | more | rates)
+
+    def close(self) -> None:
+        """Say that the run has finished, and retire the requests that were sent to it."""
+        self.report(finished=True)
+        if self.folder and self.leads:
+            self.folder.retire(self.folder.request_names())
+
+    def state_dict(self, with_clock: bool = True) -> State:
+        """Without the clock, two equal runs have equal states."""
+        state: State = {"limits": list(self.limits), "stride": self.running.stride}
+        if with_clock:
+            state |= {"used": self.clock.used, "longest": self.clock.longest, "within": self.within}
+            state |= {"estimate": self.estimate, "origin": self._origin and list(self._origin)}
+            state |= {"taken": sorted(self.taken)}
+        return state
+
+    def load_state_dict(self, state: State, is_extended: bool = False) -> None:
+        """Go on from a state of `read_control`, once the schedules have been loaded.
+
+        An ending belongs to the limits that it was made under, and is dropped if those have moved.
+        """
+        running, used = self.running, state["used"]
+        setting_up = 0.0 if self._ticks else time.monotonic() - self._built
+        self.clock.began = time.monotonic() - used - setting_up
+        self.clock.longest, self.within = state["longest"], state["within"]
+        self.taken, running.stride = set(state["taken"]), state["stride"]
+        fits = [change["steps"] for change in running.changes if change["kind"] == "fit"]
+        self.estimate = state["estimate"] or (fits[-1] if fits else None)
+        self._origin = _Moment(*state["origin"]) if state["origin"] else self._implied_origin(used)
+        old = Limits(*state["limits"]) if state["limits"] else self.limits
+        is_extended = is_extended or self.limits.extends(old)
+        if is_extended:
+            self._extend()
+        if is_extended or old != self.limits or self.deadline == math.inf:
+            for schedule in running.schedules.values():
+                steering.undo(schedule, lambda change: change.get("by") == "clock")
+            self.estimate = self._cooling_since = None
+            if self._origin is not None:
+                self._keep_time(used, self.deadline - 2 * self.clock.longest)
+        if running.cooling and running.limit and (running.stop or 0) > running.limit:
+            self._cool_until(max(running.limit, running.position))
+        self._said = len(running.changes)
+        self.pause(used)
+
+    def _implied_origin(self, used: float) -> _Moment | None:
+        """The start that gives the estimate in force, for a run that has not timed its steps."""
+        step, left = self.running.position, self.deadline - 2 * self.clock.longest - used
+        if self.estimate and self.estimate > step and 0 < left < math.inf:
+            return _Moment(used - step * left / (self.estimate - step), 0)
+        return _Moment(0.0, 0) if used and step else None
+
+    def _extend(self) -> None:
+        had_ending, self.within = self.stop is not None, None
+        for schedule in self.running.schedules.values():
+            steering.undo(schedule, lambda change: change["kind"] == "finish")
+        if self.folder and self.leads:
+            requests = self.folder.requests()
+            self.folder.retire(name for name in requests if requests[name]["kind"] == "finish")
+        dropped = ", without the ending that it had" if had_ending else ""
+        self.say(f"The run is extended: it goes on from step {self.running.position:,}{dropped}.")
+
+
+def read_control(state: object) -> State:
+    """A controller's saved state, checked. What it lacks is as for a run that was never timed."""
+    if not isinstance(state, Mapping):
+        raise ScheduleError("the clock and the requests in the state are damaged.")
+    found: State = {
+        "used": check.non_negative("used", state.get("used", 0)),
+        "longest": check.non_negative("longest", state.get("longest", 0)),
+        "within": check.optional(check.positive)("within", state.get("within")),
+        "estimate": check.optional(check.whole)("estimate", state.get("estimate")),
+        "stride": check.positive("stride", state.get("stride", 1)),
+        "taken": check.each("taken", state.get("taken", []), lambda _, n: str(n), empty=True),
+    }
+    for key, size in {"limits": len(Limits._fields), "origin": len(_Moment._fields)}.items():
+        found[key] = state.get(key) and check.each(key, state[key], check.optional(check.number))
+        if found[key] and len(found[key]) != size:
+            raise check.refuse(key, state[key], f"in the state must have {size} numbers.")
+    return found
+
+
+def describe(change: steering.Change) -> str:
+    """A line about a `scale` or a `finish`."""
+    if change["kind"] == "scale":
+        what = f"from step {change['step']:,} on, the rate is multiplied by {change['factor']:g}."
+    elif not change["steps"]:
+        what = f"the run ends at step {change['step']:,}."
+    else:
+        what = (
+            f"cooling down from step {change['step']:,}. The rate goes from {change['start']:.4g} "
+            f"to {change['end']:.4g} in {change['steps']:,} steps."
+        )
+    cause = _CAUSES.get(change.get("by", ""))
+    return f"{cause}: {what}" if cause else what[0].upper() + what[1:]
 
 
 def clock_time(seconds: float) -> str:
     """Such as "4:05" or "1:02:03"."""
     minutes, rest = divmod(max(math.ceil(seconds), 0), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}".removeprefix("0:").removeprefix("0")
-
-
-NO_LIMIT = 10**12
-"""The steps that "100%" stands for when only a budget ends the run. The clock sets their pace."""
-
-_POLL = 0.1  # seconds between looks at the clock and the folder
-_FEWEST_STEPS = 10  # between two messages among the ranks, until the end is near
-_COOLDOWN = 0.2  # of the budget
-_AHEAD = 0.02  # of the run. A clock that is ahead of the steps by less may be a slow start
-_DRIFT = 0.1  # of the steps left. A smaller change in the estimate is not acted on
-_SHORT = NO_LIMIT / 10**4  # a phase that is shorter was written in steps, not as a percentage
-
-_CAUSES = {
-    "request": "On request",
-    "clock": "To end in time",
-    "stall": "The score has stalled",
-}
-
-Values = dict[str, float]
-
-
-class Controller:
-    """Call `tick` after each step, and put the values that it returns in place.
-
-    Args:
-        running: The run's schedules.
-        clock: The run's clock.
-        budget: The seconds that it may take, if they are limited.
-        inbox: Where its requests are, if it takes any.
-        total: Gives the step at which its own limit ends it, or `None`.
-        share: With several ranks, gives each what the first passed. Only that one has `leads`.
-    """
-
-    def __init__(
-        self,
-        running: ScheduleSet,
-        clock: Clock,
-        budget: float | None,
-        inbox: Inbox | None,
-        total: Callable[[], float | None],
-        share: Callable[[Any], Any] | None = None,
-        leads: bool = True,
-    ) -> None:
-        self.running, self.clock, self.budget, self.inbox = running, clock, budget, inbox
-        self._total, self._share, self._leads = total, share, leads
-        self.taken: list[str] = []
-        self.earlier: list[str] = []  # requests from before it was built, for a run that is resumed
-        self._built = clock.began
-        self.within: float | None = None  # the time used by which a request wants it finished
-        self.say: Callable[[str], None] = functools.partial(print, flush=True)
-        self.start()
-
-    def start(self) -> None:
-        """Time the steps from the next `tick` on."""
-        self._last, self._due, self._ticks = math.inf, 0.0, 0
-        self._first: tuple[float, int] | None = None  # the time used and the step, at that tick
-        self._polled = 0.0, 0  # the time used and the ticks, at the last look
-        self.clock.forget_speed()
-        rates = [curve_of(self.running.schedules[name]) for name in self.running.rates]
-        self._said = rates[0] if rates else Curve()
-
-    @functools.cached_property
-    def total(self) -> int:
-        return math.ceil(self._total() or NO_LIMIT)
-
-    @property
-    def step(self) -> int:
-        return self.running.step(self.running.rates[0])
-
-    @property
-    def deadline(self) -> float:
-        limits = (self.budget and self.budget * (1 - MARGIN), self.within)
-        return min((limit for limit in limits if limit is not None), default=math.inf)
-
-    def status(self) -> str:
-        """The time left, and whether it is cooling down."""
-        left = min(self.budget or math.inf, self.within or math.inf) - self.clock.used
-        words = [f"{clock_time(left)} left"] if left < math.inf else []
-        return ", ".join(words + ["cooling down"] * self.running.cooling)
-
-    def tick(self) -> Values | None:
-        now = time.monotonic()
-        if now - self._last > self.clock.longest:
-            self.clock.longest = now - self._last
-        self._last = now
-        self._ticks += 1
-        if (self._ticks if self._share else now) < self._due or not self.running.rates:
-            return None
-        self._due = now + _POLL
-        if self.earlier and self._leads:
-            warnings.warn(
-                f"this run was not resumed, so it ignores the requests ({len(self.earlier)}) that "
-                "an earlier one had in its control folder.",
-                stacklevel=2,
-            )
-        self.taken, self.earlier = self.taken + self.earlier, []
-        waiting = self.inbox.waiting(self.taken) if self.inbox and self._leads else {}
-        reading = self.clock.read(self.step, self.deadline)
-        if self._share:
-            waiting, reading = self._share((waiting, reading))
-        values: Values = {}
-        for name, request in waiting.items():
-            if "within" in request and reading.speed is None:
-                break  # until the speed is known
-            self.taken.append(name)
-            values |= self._take(request, reading)
-        values |= self._keep_time(reading)
-        if self._share:
-            self._due = self._ticks + self._ticks_to_wait(reading)
-        self.announce()
-        return values
-
-    def announce(self) -> None:
-        """Say what has changed since the last time, unless the user's own code did it."""
-        for curve in (curve_of(self.running.schedules[name]) for name in self.running.rates[:1]):
-            new, self._said = curve.changes[len(self._said.changes) :], curve
-            for line in filter(None, (describe(c) for c in new if "by" in c and self._leads)):
-                self.say(line)
-
-    def _ticks_to_wait(self, reading: Reading) -> int:
-        """Every rank works this out from the same numbers, so they next meet at the same step."""
-        (used, ticks), self._polled = self._polled, (reading.used, self._ticks)
-        rate = (self._ticks - ticks) / max(reading.used - used, 1e-6) if ticks else 0
-        wanted = min(max(rate * _POLL, _FEWEST_STEPS), 2 * self._ticks)
-        left = (self.deadline - reading.used - reading.reserve) * max(rate, 1e-6)
-        return max(int(min(wanted, left / 8) if not self.running.finished else wanted), 1)
-
-    def _take(self, request: Request, reading: Reading) -> Values:
-        known, running = len(self.running.changes), self.running
-        if request["kind"] == "scale":
-            values = running.scale(request["factor"], "request")
-        elif "within" in request:
-            self.within = min(
-                reading.used + request["within"] * (1 - MARGIN), self.within or math.inf
-            )
-            values = running.finish(self._steps_that_fit(reading), by="clock")
-        else:
-            steps = steering.steps_to_finish(request["steps"], self.step)
-            values = running.finish(max(min(steps, self.total - self.step), 1), by="request")
-        if len(running.changes) == known and self._leads:
-            self.say("A request to finish came, but the cooldown under way ends no later.")
-        return values
-
-    def _steps_that_fit(self, reading: Reading) -> int:
-        """Before the deadline and the run's own limit, and no later than an end that is not the
-        clock's to move."""
-        running, ends = self.running, [self.total]
-        finishes = (c for c in running.changes if c["kind"] == "finish" and c.get("by") != "clock")
-        ends += [change["step"] + change["steps"] for change in finishes]
-        for rate in (running.schedules[name] for name in running.rates):
-            fixed = curve_of(rate) if self.deadline == math.inf else call_of(rate).curve
-            ends += [] if fixed.stop is None else [math.ceil(fixed.stop)]
-        seconds = self.deadline - reading.used - reading.reserve
-        timed = seconds * reading.speed if reading.speed else math.inf if seconds > 0 else 0
-        return max(int(min(max(timed, 0), min(ends) - self.step)), 1)
-
-    def _keep_time(self, reading: Reading) -> Values:
-        running, left = self.running, self.running.steps_left
-        self._first = self._first or (reading.used, self.step)
-        if running.finished or (left is None and self.budget is None):
-            return {}
-        fit, values = self._steps_that_fit(reading), {}
-        if left is None and fit >= self.total - self.step:  # it ends in time by itself
-            return {}
-        usable = self.deadline - reading.reserve
-        is_late = self.budget is not None and reading.used >= usable * (1 - _COOLDOWN)
-        if left is None:
-            (began, first), span = self._first, max(usable - self._first[0], 1e-9)
-            ahead = (reading.used - began) / span - (self.step - first) / (self.total - first)
-            is_due = is_late or ahead > _AHEAD or self.total >= NO_LIMIT
-        else:
-            is_due = abs(fit - left) > _DRIFT * left or self.step + left > self.total
-        if is_due and (reading.speed or is_late or left is not None):
-            moved = [name for name, s in running.schedules.items() if self._keeps_pace(name, s)]
-            values = running.steer(moved, functools.partial(self._pace, steps=fit))
-        if is_late and not running.cooling and not all(map(self._ends_by_itself, running.rates)):
-            values |= running.finish(fit, by="clock")
-        return values
-
-    def _ends_with_the_run(self, name: str) -> bool:
-        length = call_of(self.running.schedules[name]).curve.length
-        return length is not None and abs(length - self.total) <= 1
-
-    def _ends_by_itself(self, name: str) -> bool:
-        is_paced = curve_of(self.running.schedules[name]).stop is not None
-        return is_paced and self._ends_with_the_run(name)
-
-    def _keeps_pace(self, name: str, schedule: Any) -> bool:
-        """Whether the clock moves its end. With no limit, a warmup in steps is played first."""
-        curve, call = curve_of(schedule), call_of(schedule)
-        if curve.stop is not None:
-            return curve.stop > self.running.step(name)
-        if self.deadline == math.inf or not (call.follows_run or self._ends_with_the_run(name)):
-            return False
-        head = [point.t for point in call.curve.breaks() if point.t < _SHORT]
-        return self.total < NO_LIMIT or self.running.step(name) >= max(head, default=0)
-
-    def _pace(self, schedule: Any, steps: int) -> None:
-        """Reach its end in `steps`. With no limit, a last phase in steps keeps its length."""
-        curve, step = curve_of(schedule), schedule.step
-        left, tail = max(math.ceil(curve.stop or self.total) - step, 1), 0
-        if self.total >= NO_LIMIT and not steering.is_cooling(curve):
-            spans = [self.total - point.t for point in call_of(schedule).curve.breaks()]
-            tail = math.ceil(max((span for span in spans if 0 <= span < _SHORT), default=0))
-        if left > tail > 0:
-            body = max(steps - tail, 0)
-            steering.steer(
-                schedule, "pace", "clock", of=left - tail, steps=body, stop=step + body + tail
-            )
-            left = body + tail
-        if left != steps or curve_of(schedule).stop is None:
-            steering.steer(schedule, "pace", "clock", of=left, steps=steps, stop=step + steps)
-
-    def state_dict(self) -> dict[str, Any]:
-        times = {"used": self.clock.used, "longest": self.clock.longest, "within": self.within}
-        return times | {"taken": list(self.taken)}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """`state` comes from `read_state`. The time spent on setting up is added to its own."""
-        setting_up = 0.0 if self._ticks else time.monotonic() - self._built
-        self.clock.began = time.monotonic() - state["used"] - setting_up
-        self.clock.longest, self.within = state["longest"], state["within"]
-        self.taken, self.earlier = list(state["taken"]), []
-        self.start()
-
-
-def read_state(state: Any) -> dict[str, Any]:
-    """A controller's saved state, checked. What it lacks is as for a new run."""
-    if not isinstance(state, Mapping):
-        raise ScheduleError("the clock and the requests in the state are damaged.")
-    within = state.get("within")
-    return {
-        "used": check.non_negative("used", state.get("used", 0)),
-        "longest": check.non_negative("longest", state.get("longest", 0)),
-        "within": None if within is None else check.positive("within", within),
-        "taken": check.each("taken", state.get("taken", []), lambda _, n: str(n), empty=True),
-    }
-
-
-def describe(change: Mapping[str, Any]) -> str | None:
-    """A line about a change. There is none for the clock's many changes of pace."""
-    cause = _CAUSES.get(change.get("by", ""), "")
-    if change["kind"] == "scale":
-        what = f"from step {change['step']:,} on, the rate is multiplied by {change['factor']:g}."
-    elif change["kind"] == "finish" and not change["steps"]:
-        what = f"the run ends at step {change['step']:,}."
-    elif change["kind"] == "finish":
-        what = (
-            f"cooling down from step {change['step']:,}. The rate goes from {change['start']:.4g} "
-            f"to {change['end']:.4g} in {change['steps']:,} steps."
-        )
-    else:
-        return None
-    return f"{cause}: {what}" if cause else what[0].upper() + what[1:]

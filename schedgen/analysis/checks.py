@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,9 +18,11 @@ from .._config.reading import RATE_SECTION, ConfigSource, Section, entry
 from .._core import arguments
 from .._core.calls import curve_of
 from .._core.lengths import OPEN, OPEN_RUN
-from ..errors import ScheduleError, locating
+from ..errors import ScheduleError, locating, printable
 from ..expressions import parse
-from ..integrations.spacy.config import load_filled
+from ..integrations.spacy import random_state
+from ..integrations.spacy.config import EMPTY_DEV_SET, load_filled
+from ..integrations.spacy.length import SpacyRun
 from ..schedule import Schedule
 from . import rate_rules, spacy_rules
 from .findings import RULES, Expression, Finding, Fix, Problem
@@ -32,6 +35,7 @@ from .parts import (
     plain_parts,
     read_parts,
     read_run,
+    spacy_run,
 )
 from .rate_rules import in_range, judge
 from .traces import trace
@@ -61,8 +65,8 @@ def check(
         steps_per_epoch: The updates in an epoch.
         count: Insist on counting the epochs from the corpus. By default they are counted where
             the answer depends on them and the corpus is there.
-        trainer: "spacy" for `spacy train`, or "schedgen" for `schedgen train`, which feeds
-            plateaus without our logger.
+        trainer: "spacy" for `spacy train`, or "schedgen" for `schedgen train`, which evaluates
+            the last step, and cools a decay down before it stops early.
         ignore: Rules to leave out.
 
     >>> from schedgen import warmup_linear
@@ -81,13 +85,38 @@ def check(
     if _is_worth_counting(loaded, run):
         with contextlib.suppress(ScheduleError):  # the epochs then stay unknown, and a note says so
             run = read_run(loaded, count=True)
+    run = replace(run, is_ours=trainer == "schedgen")
     if isinstance(given, Schedule):
-        problems = list(review_part({}, Part("", "rate", given), run, trainer))
+        problems = list(review_part({}, Part("", "rate", given), run))
     else:
-        problems = list(_advised(loaded, run, trainer, file))
+        problems = list(_advised(loaded, run, file))
     if run.spacy:
         problems = _with_spacys(loaded, file, problems)
     return [_finding(file, *each) for each in problems if each[1].rule not in ignored]
+
+
+@np.errstate(over="ignore")
+def check_training(config: Section, length: SpacyRun, has_dev_set: bool) -> None:
+    """Before a run of `schedgen train`: raise at an error, and warn of each warning.
+
+    Args:
+        config: Its whole config, interpolated.
+        length: Its length, with the pipeline that counts its epochs.
+        has_dev_set: Whether its dev set has any documents.
+    """
+    if not has_dev_set:
+        raise ScheduleError(EMPTY_DEV_SET, section="training")
+    run = replace(spacy_run(config, length), is_ours=True)
+    training = {key: part for key, part in config.items() if key != "pretraining"}
+    with random_state.preserved():  # the user's own schedules are run
+        found = [_finding("", *each) for each in _advised(training, run, "")]
+    for each in found:
+        if each.severity == "error":
+            raise ScheduleError(f"{each.rule}: {each.message}", section=each.section)
+    is_timed = length.is_open_ended and not length.has_limit  # so its length is not known yet
+    for each in found:
+        if each.severity == "warning" and not (is_timed and each.rule in rate_rules.LENGTH_RULES):
+            warnings.warn(printable(f"[{each.section}] {each.rule}: {each.message}"), stacklevel=2)
 
 
 def _finding(file: str, section: str, problem: Problem) -> Finding:
@@ -116,9 +145,9 @@ def _with_spacys(config: Section, file: str, problems: list[Located]) -> list[Lo
     return found + problems
 
 
-def _advised(config: Section, run: Run, trainer: str, file: str) -> Iterator[Located]:
-    found = review(config, run, trainer)
-    adviser, unknown = Adviser(config, run, trainer, found, file), set()
+def _advised(config: Section, run: Run, file: str) -> Iterator[Located]:
+    found = review(config, run)
+    adviser, unknown = Adviser(config, run, found, file), set()
     for section, problem in found:
         if problem in unknown:
             continue
@@ -134,14 +163,12 @@ Found = dict[Located, Part | None]
 """Each problem with its section, and the part that has it."""
 
 
-def review(config: Section, run: Run, trainer: str) -> Found:
+def review(config: Section, run: Run) -> Found:
     found: Found = dict.fromkeys(spacy_rules.judge_config(config, run) if run.spacy else ())
     for part in [*plain_parts(config), *read_parts(config)]:
         inherits = isinstance(part, ComponentPart) and part.key is None
         of_the_optimizer = {p.rule for section, p in found if section == RATE_SECTION and inherits}
-        for section, problem in review_part(
-            config, part, run.of_section(config, part.section), trainer
-        ):
+        for section, problem in review_part(config, part, run.of_section(config, part.section)):
             repeated = problem.rule in of_the_optimizer and _follows_optimizer(part, problem)
             if not repeated or problem.rule == "transformer-rate":
                 found.setdefault((section, problem), part)
@@ -155,9 +182,9 @@ def _follows_optimizer(part: Part, problem: Problem) -> bool:
     )
 
 
-def review_part(config: Section, part: Part, run: Run, trainer: str) -> Iterator[Located]:
+def review_part(config: Section, part: Part, run: Run) -> Iterator[Located]:
     try:
-        problems = list(_judge(config, part, run, trainer))
+        problems = list(_judge(config, part, run))
     except ScheduleError as error:
         section = part.home if isinstance(part, ComponentPart) else part.section
         message = str(error.located(section=None) if error.section == section else error)
@@ -166,17 +193,17 @@ def review_part(config: Section, part: Part, run: Run, trainer: str) -> Iterator
     yield from ((part.section, problem) for problem in problems)
 
 
-def _judge(config: Section, part: Part, run: Run, trainer: str) -> Iterator[Problem]:
+def _judge(config: Section, part: Part, run: Run) -> Iterator[Problem]:
     wanted = part.needs(run)
     if not run.lacks_epochs(wanted, part.section) and not run.lacks_total(wanted):
-        yield from _judge_fitted(config, part, part.fit(run), run, trainer)
+        yield from _judge_fitted(config, part, part.fit(run), run)
         return
     with contextlib.suppress(ScheduleError):  # what holds in a run of any length
         endless = run.with_epochs_of(OPEN_RUN.epochs(1)).lasting(OPEN)
         built = part.fit(endless)
         yield from in_range(trace(curve_of(built.schedule), OPEN, lazy_limit=1000), part.role)
         yield from spacy_rules.judge_place(config, part, built, endless)
-    yield from spacy_rules.judge_plateaus(config, part.section, part.as_written(run), run, trainer)
+    yield from spacy_rules.judge_plateaus(config, part.section, part.as_written(run), run)
     how = "the corpus (--paths.train) or --steps-per-epoch" if run.spacy else "--steps-per-epoch"
     yield Problem(
         "unknown-length",
@@ -185,9 +212,7 @@ def _judge(config: Section, part: Part, run: Run, trainer: str) -> Iterator[Prob
     )
 
 
-def _judge_fitted(
-    config: Section, part: Part, built: Built, run: Run, trainer: str
-) -> Iterator[Problem]:
+def _judge_fitted(config: Section, part: Part, built: Built, run: Run) -> Iterator[Problem]:
     schedule = built.schedule
     yield from spacy_rules.judge_place(config, part, built, run)
     if not part.is_schedule:
@@ -197,18 +222,14 @@ def _judge_fitted(
         if part.role == "rate" and schedule.value == 0:
             yield Problem("zero-rate", "the rate is zero, so nothing is learnt.", "Raise it.")
         return
-    yield from spacy_rules.judge_plateaus(config, part.section, schedule, run, trainer)
-    if not part.section.startswith("pretraining."):
-        yield from judge(schedule, part.role, run, built.thaw)
-    elif not part.section.startswith("pretraining.optimizer."):  # those never leave step 0
-        yield from judge(schedule, part.role, read_run({}))
+    yield from spacy_rules.judge_plateaus(config, part.section, schedule, run)
+    yield from judge(schedule, part.role, run, built.thaw)
 
 
 @dataclass
 class Adviser:
     config: Section
     run: Run
-    trainer: str
     found: Found
     file: str
     _tried: dict[str, set[tuple[str, str]] | None] = field(default_factory=dict)
@@ -236,7 +257,7 @@ class Adviser:
                     new = parse(value.text).to_config() if isinstance(value, Expression) else value
                     config = _with(config, name.split("."), new)
                 limits = {name.removeprefix("training."): value for name, value in fix.items()}
-                found = review(config, self.run.changed(limits), self.trainer)
+                found = review(config, self.run.changed(limits))
                 self._tried[repr(fix)] = {(section, problem.rule) for section, problem in found}
             except ScheduleError:
                 self._tried[repr(fix)] = None

@@ -41,6 +41,8 @@ class Run:
     spacy: bool = False
     patience: int = 0
     eval_frequency: int = 1
+    is_ours: bool = False  # whether `schedgen train` runs it, and not `spacy train`
+    is_pretraining: bool = False
     steps: int | None = None  # the length of a run that is not spaCy's, if the caller gave it
     built: dict[object, Any] = field(default_factory=dict)  # for `build`; shared with its variants
 
@@ -76,18 +78,18 @@ class Run:
 
     def at(self, section: str) -> RunLength:
         """What "100%" and "1 epoch" refer to in `section`."""
-        if section.startswith("pretraining."):
-            return RunLength()
         if self.spacy or (self.has_end and not self.steps):
             return self.length.at(section)
         return RunLength(self.steps, self.length.steps_per_epoch)
 
     def of_section(self, config: Section, section: str) -> Run:
-        """`[distillation]` is a run of its own, with limits of its own."""
-        if not section.startswith("distillation."):
+        """`[pretraining]` and `[distillation]` are runs of their own, with their own limits."""
+        if (part := section.partition(".")[0]) not in ("pretraining", "distillation"):
             return self
-        own = {key: entry(config, f"distillation.{key}", 0) for key in ("max_epochs", "max_steps")}
-        return read_run({"training": own}, self.length.steps_per_epoch)  # type: ignore[arg-type]
+        epochs = entry(config, f"{part}.max_epochs", 1000 if part == "pretraining" else 0)
+        own = {"max_epochs": epochs, "max_steps": entry(config, f"{part}.max_steps", 0)}
+        run = read_run({"training": own}, self.length.steps_per_epoch)  # type: ignore[arg-type]
+        return replace(run, is_pretraining=part == "pretraining")
 
     def lasting(self, updates: int) -> Run:
         changed = self.changed({"max_steps": max_steps_for(updates), "max_epochs": 0})
@@ -106,7 +108,7 @@ class Run:
         return replace(self, length=length)
 
     def lacks_epochs(self, wanted: Needs, section: str) -> bool:
-        return not section.startswith("pretraining.") and self.length.lacks_epochs(wanted, section)
+        return self.length.lacks_epochs(wanted, section)
 
     def lacks_total(self, wanted: Needs) -> bool:
         """In a spaCy config that is an error, which fitting reports."""
@@ -131,7 +133,12 @@ def read_run(config: Section, steps_per_epoch: int | None = None, count: bool = 
     length = counted_run(config) if count else SpacyRun(config, steps_per_epoch=steps_per_epoch)
     if not spacy:
         return Run(length)
-    return Run(length, True, limits["patience"], abs(limits["eval_frequency"]) or 1)
+    return spacy_run(config, length)
+
+
+def spacy_run(config: Section, length: SpacyRun) -> Run:
+    patience, every = (_limit(config, key, DEFAULTS[key]) for key in ("patience", "eval_frequency"))
+    return Run(length, True, patience, abs(every) or 1)
 
 
 def _limit(config: Section, key: str, default: int) -> int:
@@ -260,7 +267,9 @@ def role(config: Section, section: str) -> str:
     parent, _, key = section.rpartition(".")
     if key in RATE_KEYS:
         return "rate"
-    if key in ("beta1", "beta2", "momentum"):
+    if key == "momentum":
+        return key
+    if key in ("beta1", "beta2"):
         adam = entry(config, f"{parent}.@optimizers") == "Adam.v1"
         needed = key == "beta1" and adam and entry(config, f"{parent}.beta2") != 0
         return "adam-beta1" if needed else "beta"

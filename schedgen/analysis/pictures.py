@@ -11,13 +11,15 @@ from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._config.files import check_output, write_bytes
+from .._config.files import check_output, read_text, write_bytes
 from .._core.calls import curve_of
 from .._core.curves import Curve
 from .._core.lengths import curve_needs
+from .._core.state import State
 from ..errors import ScheduleError, need, printable
-from .series import Drawable, Series, are_runs, read_history, read_series
-from .series import panels as panels_of
+from .histories import panels as panels_of
+from .histories import read_runs
+from .series import Drawable, Series, read_series
 from .traces import Trace, natural_steps, trace
 
 if TYPE_CHECKING:
@@ -25,6 +27,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PANELS = 20
+_BINS = 1500
+_LARGEST = 1e250  # matplotlib's own arithmetic overflows near the largest float
+_FORMATS = (".png", ".svg", ".pdf")
+_MAKER = "schedgen plot"  # in a picture's metadata, so that we know which we may replace
 _DASHES = ("-", "--", "-.", ":")
 
 
@@ -37,10 +43,11 @@ def plot(
     overrides: Mapping[str, Any] | None = None,
     steps_per_epoch: int | None = None,
     count: bool = False,
+    force: bool = False,
 ) -> Figure:
     """Draw schedules, configs or expressions, with a panel for each hyperparameter.
 
-    For runs of `schedgen train`, it draws the score, the losses and the rates so far.
+    For runs, it draws the score, the losses and the rates so far.
 
     Args:
         *sources: Schedules, expressions, and configs as paths or dicts; or runs' folders.
@@ -51,15 +58,16 @@ def plot(
         overrides: Values by dotted name, as in spaCy.
         steps_per_epoch: The updates in an epoch. A length that has to be assumed is in the title.
         count: Whether to count the epochs from each config's corpus. This imports spaCy.
+        force: Replace an `output` that is not a plot of schedgen's.
     """
     if not sources:
         raise ScheduleError(
             "got no sources. Give a schedule, a config or an expression.", function="plot"
         )
     if output is not None:
-        check_picture(output)
-    if are_runs(sources):
-        figure = _plot_runs(list(map(read_history, sources)), log)
+        check_picture(output, force)
+    if runs := read_runs(sources):
+        figure = _plot_runs(runs, log)
         if output is not None:
             save_figure(figure, output)
         return figure
@@ -102,7 +110,7 @@ def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log
             raise ScheduleError(
                 f"{each.source} has no value above zero to draw on a log scale.", function="plot"
             )
-        if abs(seen.values).max() > LARGEST:
+        if abs(seen.values).max() > _LARGEST:
             raise ScheduleError(
                 f"{each.source} is too large to draw. Pass fewer --steps.", function="plot"
             )
@@ -125,18 +133,18 @@ def _draw(axes: Axes, quantity: str, lines: list[Series], steps: int | None, log
     legend(axes, handles, labels)
 
 
-def _plot_runs(runs: list[dict[str, Any]], log: bool) -> Figure:
+def _plot_runs(runs: list[State], log: bool) -> Figure:
     """A run has a colour, and each of its losses and rates a kind of line."""
     figure = new_figure(8, 8)
     for axes, quantity in zip(figure.subplots(3, sharex=True), panels_of(runs[0]), strict=True):
-        handles, labels = [], []
+        handles, labels, marker = [], [], "" if quantity == "rate" else "."
         for number, run in enumerate(runs):
             colour, best = f"C{number}", run["best"]
             for (name, line), dashes in zip(
                 panels_of(run)[quantity].items(), cycle(_DASHES), strict=False
             ):
-                handles += axes.plot(*line, color=colour, linestyle=dashes, marker=".")
-                mark = f"best {best['score']:.4f} at step {best['step']:,}" if best else ""
+                handles += axes.plot(*line, color=colour, linestyle=dashes, marker=marker)
+                mark = f"best {best['score']:.4f} at step {best['step']:,}" if best else "score"
                 labels.append(f"{run['run']}: {mark if quantity == 'score' else name}")
             if best:
                 axes.axvline(best["step"], color=colour, linestyle=":", linewidth=1)
@@ -144,19 +152,10 @@ def _plot_runs(runs: list[dict[str, Any]], log: bool) -> Figure:
                 axes.plot(best["step"], best["score"], "*", color=colour, markersize=12)
         if log and quantity != "score":
             axes.set_yscale("log", nonpositive="mask")
-        style(axes, "step" * (quantity == "rate"), quantity)
+        style(axes, "step" if quantity == "rate" else "", quantity)
         if handles:
             legend(axes, handles, labels)
     return figure
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-_BINS = 1500
-LARGEST = 1e250  # matplotlib's own arithmetic overflows near the largest float
-_FORMATS = (".png", ".svg", ".pdf")
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -173,18 +172,20 @@ def style(axes: Axes, x_label: str, y_label: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def check_picture(output: str | os.PathLike[str]) -> None:
+def check_picture(output: str | os.PathLike[str], force: bool) -> None:
     need("matplotlib", "plot")
     if Path(output).suffix.lower() not in _FORMATS:
         raise ScheduleError(f"a plot's name must end in {', '.join(_FORMATS)}.", file=output)
-    check_output(output, force=True)
+    is_ours = os.path.isfile(output) and _MAKER in read_text(output, 10**8)
+    check_output(output, force=force or is_ours)
 
 
 def save_figure(figure: Figure, output: str | os.PathLike[str]) -> None:
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(image, format=Path(output).suffix[1:].lower(), dpi=130)
+        kind = Path(output).suffix[1:].lower()
+        figure.savefig(image, format=kind, dpi=130, metadata={"Creator": _MAKER})
     write_bytes(output, image.getvalue(), force=True)
 
 
@@ -198,7 +199,7 @@ def legend(axes: Axes, handles: list[Any], labels: list[str]) -> None:
         frameon=False,
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=1 + (len(handles) > 1 and max(map(len, labels)) < 50),
+        ncols=2 if len(handles) > 1 and max(map(len, labels)) < 50 else 1,
         borderaxespad=0.2,
     )
     for text, label in zip(box.get_texts(), labels, strict=True):
@@ -216,7 +217,7 @@ def thumbnail(curve: Curve, label: str) -> bytes | None:
         return None
     # Showing a value must not run the user's generator millions of steps ahead.
     seen = trace(curve, 1000 if curve.lazy and not curve.length else natural_steps(curve))
-    if seen.failure or abs(seen.values).max() > LARGEST:
+    if seen.failure or abs(seen.values).max() > _LARGEST:
         return None
     figure, image = new_figure(6, 2.6), io.BytesIO()
     axes = figure.subplots()

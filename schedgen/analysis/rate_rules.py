@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from .._config.reading import Section, entry
-from .._core.calls import curve_of
+from .._core.calls import call_of, curve_of
 from .._core.curves import Array, Curve
 from .._core.lengths import OPEN
+from ..combinators import skip
 from ..integrations.spacy.config import DEFAULTS
 from ..schedule import Schedule
 from .findings import RULES, Expression, Fix, Problem
@@ -51,17 +52,31 @@ def judge(schedule: Schedule, role: str, run: Run, thaw: int = 0) -> Iterator[Pr
         yield from _rate(curve, seen.since(thaw), run)
 
 
-def warnings_about(schedule: Schedule, key: str, steps: int | None) -> list[str]:
-    """What `check` would warn of, for an optimizer's `key` in a run of `steps` updates.
+def judge_values(
+    schedule: Schedule, key: str, first: int, steps: int | None, may_wait: bool
+) -> list[tuple[str, str]]:
+    """The severity and the message of each error and warning about an optimizer's `key`.
 
-    Where that number is not known, only values that are out of range.
+    Args:
+        schedule: It is judged from its step `first`. The user's own code is not run ahead.
+        key: What it sets, such as "lr" or "momentum".
+        first: The step of the run's first update.
+        steps: The run's updates. Without them, only values that are out of range are found.
+        may_wait: Whether a rate of zero at the start is meant, as for a group that is frozen.
     """
-    kind, curve = role_of({}, key), curve_of(schedule)
-    if steps is None:
+    kind, rest = role_of({}, key), skip(Schedule(call_of(schedule)), first)
+    if (curve := curve_of(rest)).lazy:
+        problems = in_range(trace(curve, 1), kind)
+    elif steps is None:
         problems = in_range(trace(curve, min(natural_steps(curve), _FIRST_STEPS)), kind)
     else:
-        problems = judge(schedule, kind, read_run({}).lasting(steps))
-    return [f"{p.message} {p.advice}".rstrip() for p in problems if RULES[p.rule] != "note"]
+        seen, thaw = trace(curve, steps), 0
+        if may_wait:
+            moving = seen.steps[seen.values != 0]
+            thaw = max(int(moving[0]) - 1, 0) if len(moving) else steps
+        problems = judge(rest, kind, read_run({}).lasting(steps), thaw)
+    found = [(RULES[each.rule], f"{each.message} {each.advice}".rstrip()) for each in problems]
+    return [each for each in found if each[0] != "note"]
 
 
 def _rate(curve: Curve, seen: Trace, run: Run) -> Iterator[Problem]:
@@ -92,6 +107,8 @@ def in_range(seen: Trace, role: str) -> Iterator[Problem]:
         fix = "Keep it at 0 or more: a negative rate raises the loss."
     elif role in ("beta", "dropout"):
         rule, wrong, fix = "out-of-range", (values < 0) | (values >= 1), "Keep it in [0, 1)."
+    elif role == "momentum":
+        rule, wrong, fix = "out-of-range", (values < 0) | (values > 1), "Keep it in [0, 1]."
     elif role == "adam-beta1":
         rule, wrong = "out-of-range", (values <= 0) | (values >= 1)
         fix = "Keep it in (0, 1): thinc's Adam raises an error at 0."
@@ -135,7 +152,7 @@ def _jumps(curve: Curve, seen: Trace) -> Iterator[Problem]:
 _IDLE = 0.05  # of the run
 _UNFINISHED = 0.1  # of the decay's height
 _MANY_EPOCHS = 1000  # beside early stopping, a larger `max_epochs` stands for no limit
-_LENGTH_RULES = ("zero-rate", "short-decay", "unfinished-decay", "negative-rate", "unreached-phase")
+LENGTH_RULES = ("zero-rate", "short-decay", "unfinished-decay", "negative-rate", "unreached-phase")
 _DECAYS = tuple(f"schedgen.{name}.v1" for name in ("linear", "cosine", "ramp", "polynomial"))
 _MOST_PLACES = 2
 _SHORTEST_RUN = 100  # a schedule that ends sooner tells nothing of how long the run should be
@@ -150,7 +167,8 @@ def judge_length(curve: Curve, seen: Trace, ahead: Outlook, run: Run) -> Iterato
         if known and not seen.failure:
             yield from _long_warmup(seen)
             yield from _unfinished(curve, seen, ahead)
-    yield from _early_stopping(ahead, run)
+    if curve.lazy or not run.is_ours:  # `schedgen train` cools our own decays down first
+        yield from _early_stopping(ahead, run, is_ours=not curve.lazy)
     if not any(tracker.ending for tracker in curve.trackers):  # which needs no length
         yield from _unknown_length(ahead, run)
 
@@ -264,9 +282,17 @@ def _unfinished(curve: Curve, seen: Trace, ahead: Outlook) -> Iterator[Problem]:
             )
 
 
-def _early_stopping(ahead: Outlook, run: Run) -> Iterator[Problem]:
+def _early_stopping(ahead: Outlook, run: Run, is_ours: bool) -> Iterator[Problem]:
     """Only where a stop is likely to cost the decay. Any patience at all could."""
     if not ahead.decays or not 0 < run.patience < min(ahead.settles or 0, run.updates or math.inf):
+        return
+    if is_ours and 2 * run.patience < min(ahead.settles or 0, run.updates or math.inf):
+        yield Problem(
+            "stopped-decay",
+            f"with patience = {run.patience}, spacy train can stop the run long before the decay "
+            f"ends at step {ahead.settles:,}, while the rate is still high.",
+            "Set training.patience = 0, or use schedgen train, which cools down first.",
+        )
         return
     at_peak = ahead.trace.steps[ahead.trace.values == ahead.peak]
     held = at_peak[-1] - at_peak[0] if (np.diff(at_peak) == 1).all() else 0
@@ -305,11 +331,15 @@ def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]
             yield from _unusable_length(part, run)
     elif rule == "long-warmup":
         yield from _shorter_warmup(part, run)
-    elif rule in _LENGTH_RULES and part.is_schedule:
+    elif rule in LENGTH_RULES and part.is_schedule:
         yield from _matching_lengths(rule, part, built, run)
-    elif rule == "early-stopping" and run.spacy and run.has_end:
+    elif rule in ("early-stopping", "stopped-decay") and run.spacy and run.has_end:
         yield in_training({"patience": 0})
-    elif rule in ("early-stopping", "unknown-length") and run.spacy and not run.has_end:
+    elif (
+        rule in ("early-stopping", "stopped-decay", "unknown-length")
+        and run.spacy
+        and not run.has_end
+    ):
         ahead = outlook(curve_of(built.schedule), 0)
         if ahead.decays and (ahead.settles or 0) >= _SHORTEST_RUN:
             yield from itertools.islice(_ending_at(ahead.settles or 0), 2)

@@ -1,13 +1,12 @@
-"""What `show` and `plot` draw: schedules, and what runs have done so far."""
+"""What `show` and `plot` draw of schedules, configs and expressions."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,9 @@ import numpy as np
 from .._config.reading import RATE_SECTION, ConfigSource, Section, entry, require
 from .._core import arguments
 from .._core.calls import curve_of
-from .._run import history
 from ..errors import ScheduleError
 from ..expressions import parse
 from ..integrations.spacy.config import load_filled
-from ..integrations.spacy.training import snapshot as run_state
-from ..integrations.spacy.training.saving import HISTORY, RunFolder
 from ..schedule import Schedule, ScheduleLike, as_schedule
 from .parts import Built, ComponentPart, Part, Run, is_expression, read_parts, read_run, role
 from .traces import Trace, boundaries, natural_steps, trace
@@ -137,10 +133,11 @@ def _fit(part: Part, run: Run) -> tuple[Built, Run, str | None]:
 
 def _of_config(name: str, config: Section, run: Run, section: str | None) -> Iterator[Series]:
     for part in sorted(_chosen(config, section), key=lambda part: part.role != "rate"):
-        built, used, assumed = _fit(part, run)
-        updates = None if part.section.startswith("pretraining.") else used.updates
+        built, used, assumed = _fit(part, run.of_section(config, part.section))
         component = part.name if isinstance(part, ComponentPart) else None
-        yield Series(name, part.section, built.schedule, part.role, updates, assumed, component)
+        yield Series(
+            name, part.section, built.schedule, part.role, used.updates, assumed, component
+        )
 
 
 def _chosen(config: Section, section: str | None) -> list[Part]:
@@ -205,62 +202,3 @@ def _phases(series: Series, seen: Trace) -> list[dict[str, Any]]:
             }
         )
     return phases
-
-
-Lines = dict[str, tuple[list[int], list[float]]]
-"""By name, the steps and the values."""
-
-
-def are_runs(sources: Sequence[Any]) -> bool:
-    found = [isinstance(s, (str, os.PathLike)) and os.path.isdir(_folder_of(s)) for s in sources]
-    if any(found) and not all(found):
-        raise ScheduleError("got both runs and schedules, which share no axis. Give one kind.")
-    return any(found)
-
-
-def _folder_of(path: Any) -> Any:
-    return Path(path).parent if os.path.basename(path) == HISTORY else path
-
-
-def read_history(path: Any) -> dict[str, Any]:
-    """Plain JSON types. These keys are the output of `schedgen show RUN --json`."""
-    path = _folder_of(path)
-    folder = RunFolder(path)
-    is_going, saved = folder.inbox.is_going(), None
-    if folder.state.exists():
-        saved = run_state.read(folder.state, "Move it away to see the history.", weights=False)
-    elif not (is_going or Path(path, HISTORY).exists()):
-        raise ScheduleError("is not a run. Name the --output of schedgen train.", file=path)
-    rows = history.read(folder.path, saved.progress["results"] if saved else ())
-    if saved and saved.ended is None and rows and not rows[-1]["values"]:
-        rows[-1]["values"] = saved.used if rows[-1]["step"] == saved.progress["step"] else {}
-    scored = [(row["score"], row["step"]) for row in rows if row["score"] is not None]
-    states = saved.schedules.items() if saved else ()
-    rates = [state.get("changes", []) for name, state in states if name.endswith("learn_rate")]
-    ended = {True: "finished", False: "stopped", None: "not going"}[saved.ended if saved else None]
-    return {
-        "run": str(path),
-        "status": "going" if is_going else ended,
-        "step": saved.progress["step"] if saved else None,
-        "best": dict(zip(("score", "step"), max(scored), strict=True)) if scored else None,
-        "to_beat": saved.options.to_beat if saved else None,
-        "changes": max([[c for row in rows for c in row["changes"]], *rates], key=len),
-        "history": rows,
-    }
-
-
-def panels(run: dict[str, Any]) -> dict[str, Lines]:
-    """The score, the losses and the rates. Step 0's loss is left out: it is of one batch alone."""
-    found: dict[str, Lines] = {"score": {}, "loss": {}, "rate": {}}
-    for row in run["history"]:
-        rates = {name: v for name, v in row["values"].items() if name.endswith("learn_rate")}
-        losses = row["losses"] if row["step"] else {}
-        for lines, values in zip(
-            found.values(), ({"score": row["score"]}, losses, rates), strict=True
-        ):
-            for name, value in values.items():
-                if value is not None:
-                    steps, heights = lines.setdefault(name, ([], []))
-                    steps.append(row["step"])
-                    heights.append(value)
-    return found

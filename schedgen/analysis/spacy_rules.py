@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import inspect
-import math
 import os
 import re
 import zlib
@@ -19,14 +18,15 @@ from .._core.calls import Call, call_of, curve_of
 from .._core.curves import Curve
 from .._core.lazy import Remembered
 from ..errors import brief
-from ..integrations.spacy import config as mistakes
 from ..integrations.spacy.config import (
     DEFAULTS,
-    LOGGER,
+    EMPTY_DEV_SET,
     SIZE_SECTION,
     component_blocks,
     component_problem,
-    find_logger,
+    logger_options,
+    negative_patience,
+    never_evaluated,
     pretrained_encoders,
 )
 from ..integrations.spacy.validation import objections
@@ -62,9 +62,9 @@ def judge_config(config: Section, run: Run) -> Iterator[tuple[str, Problem]]:
     is_whole = "nlp" in config or entry(config, "training.eval_frequency") is not None
     is_known = is_whole and entry(config, "training.max_steps") == run.length.max_steps
     untrained = [
-        mistakes.negative_patience(run.patience),
-        mistakes.never_evaluated(run.updates if is_known else None, run.eval_frequency),
-        mistakes.EMPTY_DEV_SET
+        negative_patience(run.patience),
+        never_evaluated(run.updates if is_known and not run.is_ours else None, run.eval_frequency),
+        EMPTY_DEV_SET
         if _is_empty_corpus(entry(config, "corpora.dev.path") or entry(config, "paths.dev"))
         else None,
     ]
@@ -101,7 +101,7 @@ def _without_effect(config: Section) -> Iterator[tuple[str, Problem]]:
     if entry(config, "training.optimizer.use_averages") is True:
         for name in pretrained_encoders(config)[:1]:
             message = f"thinc never averages a transformer, so use_averages leaves {name!r} out."
-            advice = "Set use_averages = false. schedgen train --auto averages every weight."
+            advice = "The other components are averaged. schedgen train --auto averages it too."
             yield "training.optimizer", Problem("no-effect", message, advice)
 
 
@@ -122,12 +122,6 @@ def judge_file(path: PathLike) -> Iterator[Problem]:
 
 def judge_place(config: Section, part: Part, built: Built, run: Run) -> Iterator[Problem]:
     first = built.schedule.value
-    if part.section.startswith("pretraining.optimizer."):
-        yield Problem(
-            "pretraining",
-            f"spacy pretrain never advances a schedule, so this stays at {first:.4g}.",
-            "Write a plain number.",
-        )
     batcher = str(entry(config, "training.batcher.@batchers", "batch_by_words"))
     discards = entry(config, "training.batcher.discard_oversize") is True
     counts_words = "batch_by_words" in batcher or "batch_by_padded" in batcher
@@ -228,27 +222,16 @@ def _patience_needed(schedule: Schedule, run: Run) -> int:
 
 
 def judge_plateaus(
-    config: Section, section: str, schedule: Schedule, run: Run, trainer: str
+    config: Section, section: str, schedule: Schedule, run: Run
 ) -> Iterator[Problem]:
     yield from _hidden(schedule)
-    is_spacys = run.spacy and section.startswith(("training.", "pretraining."))
-    if not is_spacys or not curve_of(schedule).trackers:
+    trackers = curve_of(schedule).trackers if run.spacy or run.is_pretraining else ()
+    if trackers and section.startswith("pretraining."):
+        yield Problem("plateau-unfed", "spacy pretrain has no score to report.", "Remove it.")
+    if not section.startswith("training."):
         return
-    _, logger = find_logger(config) or ("", None)
-    if section.startswith("pretraining."):
-        yield Problem(
-            "plateau-unfed", "spacy pretrain reports no score to a plateau.", "Remove it."
-        )
-        return
-    if logger is None and trainer == "spacy":
-        yield Problem(
-            "plateau-unfed",
-            "under spacy train no score reaches this plateau, so it never reduces the value.",
-            f'Either put @loggers = "{LOGGER}" under [training.logger], or train with schedgen '
-            "train and check with --trainer schedgen.",
-        )
-    on_score = (logger or {}).get("metric", "score") == "score"
-    for tracker in curve_of(schedule).trackers:
+    on_score = logger_options(config).get("metric", "score") == "score"
+    for tracker in trackers:
         if tracker.mode == "min" and on_score:
             yield Problem(
                 "plateau-mode",
@@ -258,9 +241,7 @@ def judge_plateaus(
             )
         misses = tracker.patience * tracker.average
         wait = misses * run.eval_frequency
-        if tracker.ending:
-            yield from _cooldown_cut_short(tracker.ending[0], wait, run, trainer)
-        elif 0 < run.patience <= wait:
+        if 0 < run.patience <= wait and not tracker.ending:  # early stopping begins a cooldown
             # With a margin or another metric, the plateau can miss while spaCy sees a gain.
             always = on_score and not (tracker.atol or tracker.rtol)
             yield Problem(
@@ -272,28 +253,12 @@ def judge_plateaus(
             )
 
 
-def _cooldown_cut_short(fraction: float, wait: int, run: Run, trainer: str) -> Iterator[Problem]:
-    """`schedgen train` turns early stopping off during a cooldown. `spacy train` cannot."""
-    longest = 0 if trainer == "schedgen" else fraction * (run.updates or math.inf) + 1
-    if 0 < run.patience < wait + longest:
-        is_sure = run.patience < wait + min(longest, 1)
-        when = "ends the run before it begins" if is_sure else "can end the run in the middle of it"
-        yield Problem(
-            "plateau-late" if is_sure else "early-stopping",
-            f"the cooldown begins after {wait:,} steps without a gain, and training.patience = "
-            f"{run.patience} {when}.",
-            "Set that to 0: the cooldown ends the run.",
-        )
-
-
 def plateau_fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
     if built is None or not curve_of(built.schedule).trackers:
         return
     if rule == "plateau-mode":
         yield {f"{s}.mode": "max" for s, block in blocks_in(part) if block.get("mode") == "min"}
     elif rule in ("plateau-late", "early-stopping") and run.spacy:
-        if any(tracker.ending for tracker in curve_of(built.schedule).trackers):
-            yield in_training({"patience": 0})
         yield in_training({"patience": _patience_needed(built.schedule, run)})
 
 

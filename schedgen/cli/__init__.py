@@ -8,20 +8,18 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from .._run.control import Clock
 from . import training, tuning, viewing
-from .options import guarded
-from .terminal import errors_as_lines, prepare_output
+from .terminal import errors_as_lines, guarded, prepare_output
 
 app = typer.Typer(
-    help="Plot, check and tune hyperparameter schedules, and train spaCy with them.",
+    help="Plot, check and tune learning-rate schedules, steer runs, and train spaCy pipelines.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-_EXIT = 0.4  # seconds that Python takes to end once spaCy is loaded. A budget includes them
+_EXIT = 0.5  # seconds. With thrice the time so far, it covers starting and ending on a busy machine
 
 # Unknown options are left among the arguments, where they are read as spaCy's overrides.
 _OVERRIDES = {"ignore_unknown_options": True}
@@ -32,11 +30,10 @@ app.command("plot", context_settings=_OVERRIDES)(guarded(viewing.plot))
 app.command("config")(guarded(viewing.config))
 app.command("check", context_settings=_OVERRIDES)(guarded(viewing.check))
 app.command("train", context_settings=_OVERRIDES)(guarded(training.train))
-app.command("cooldown", context_settings=_OVERRIDES)(guarded(training.cooldown))
 app.command("scale", context_settings=_OVERRIDES)(guarded(training.scale))
-app.command("finish")(guarded(training.finish))
+app.command("finish", context_settings=_OVERRIDES)(guarded(training.finish))
+app.command("requests")(guarded(training.requests))
 app.command("compare")(guarded(training.compare))
-app.command("resume")(guarded(training.resume))
 app.command("find-lr", context_settings=_OVERRIDES)(guarded(tuning.find_lr))
 app.command("tune", context_settings=_OVERRIDES)(guarded(tuning.tune))
 
@@ -57,7 +54,6 @@ def _options(
 
 
 def main() -> None:
-    Clock.outside = time.process_time() + _EXIT
     prepare_output()
     with errors_as_lines():
-        app(prog_name="schedgen")
+        app(prog_name="schedgen", obj=3 * time.process_time() + _EXIT)

@@ -1,19 +1,15 @@
-"""What the commands share in reading their arguments and in failing."""
+"""What the commands share in reading their arguments."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, ParamSpec
+from typing import Annotated
 
 import typer
 
 from .._config.overrides import read_overrides
+from .._config.reading import Section
 from ..errors import ScheduleError
-from .terminal import errors_as_lines
-
-P = ParamSpec("P")
 
 Code = Annotated[
     Path | None, typer.Option("--code", "-c", help="A Python file that registers your functions.")
@@ -34,18 +30,7 @@ Count = Annotated[
 ]
 
 
-def guarded(command: Callable[P, None]) -> Callable[P, None]:
-    """Make a command's errors one line and exit status 2."""
-
-    @functools.wraps(command)
-    def run(*args: P.args, **kwargs: P.kwargs) -> None:
-        with errors_as_lines():
-            command(*args, **kwargs)
-
-    return run
-
-
-def split_overrides(words: list[str]) -> tuple[list[str], dict[str, Any]]:
+def split_overrides(words: list[str]) -> tuple[list[str], Section]:
     """The plain arguments, and spaCy's overrides from among them and from the environment."""
     plain, overrides = read_overrides(words)
     if not plain:
@@ -53,7 +38,7 @@ def split_overrides(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     return plain, overrides
 
 
-def one_config(words: list[str]) -> tuple[str, dict[str, Any]]:
+def one_config(words: list[str]) -> tuple[str, Section]:
     paths, overrides = split_overrides(words)
     if len(paths) > 1:
         raise ScheduleError(f"takes one config, got {len(paths)}: {paths}.")

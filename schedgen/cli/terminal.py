@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import csv
+import functools
 import io
 import json
 import os
@@ -10,7 +12,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ParamSpec
 
 import numpy as np
 import typer
@@ -21,6 +23,8 @@ from ..errors import ScheduleError, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+P = ParamSpec("P")
 
 
 def console(stderr: bool = False) -> Console:
@@ -46,41 +50,44 @@ def complain(message: str) -> None:
     say(("error: ", "bold red"), message, stderr=True)
 
 
-@contextlib.contextmanager
-def warnings_as_lines() -> Iterator[None]:
-    def show(message: Any, *args: Any, **kwargs: Any) -> None:
-        say(("warning: ", "bold yellow"), str(message), stderr=True)
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show
-        yield
-
-
 def say_command(*words: object) -> None:
     """A command to copy. Its quoting has made it plain text, and must not be changed again."""
     typer.echo(f"  {command_line(words)}")
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
 def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()
+    header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = (), wrap: int = -1
 ) -> None:
-    """In a terminal of the usual width or more, only the last column is wrapped."""
+    """In a terminal of the usual width or more, only the column `wrap` is wrapped."""
     from rich.table import Table
     from rich.text import Text
 
     out, table = console(), Table(box=None, pad_edge=False, header_style="dim")
     for name in header:
-        whole = out.width >= 80 and name != header[-1]
+        whole = out.width >= 80 and name != header[wrap]
         table.add_column(
             name, justify="right" if name in right else "left", overflow="fold", no_wrap=whole
         )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     out.print(table)
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """A spreadsheet would run a cell of text that starts like a formula."""
+
+    @functools.cache
+    def as_text(text: str) -> str:
+        is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{printable(text)}" if is_formula else printable(text)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
 
 
 def print_curve(
@@ -131,19 +138,20 @@ def print_curve(
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
-    """A reporter of (task, done, total): a bar on a terminal, a line now and then in a log."""
+    """A reporter of (task, done, total): a bar on a terminal, a line for each task in a log."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     errors = console(stderr=True)
     bar = Progress(*columns, console=errors, transient=True)
     with bar if errors.is_terminal else nullcontext():  # a disabled bar prints a line in rich 13
-        task = bar.add_task("starting", total=None)
+        task, begun = bar.add_task("starting", total=None), set()
 
         def report(name: str, done: int, total: int) -> None:
             bar.update(task, description=name, completed=done, total=total or None)
-            if not errors.is_terminal and (done == 1 or done % (total // 2 or 1000) == 0):
-                print(f"{name}: {done}/{total or '?'}", file=sys.stderr, flush=True)
+            if not errors.is_terminal and name not in begun:
+                begun.add(name)
+                say(f"{name} ...", stderr=True)
 
         yield report
 
@@ -190,3 +198,18 @@ def _drop_unwritten() -> None:
             stream.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def guarded(command: Callable[P, None]) -> Callable[P, None]:
+    """Make a command's warnings one line each, and its errors one line and exit status 2."""
+
+    def show(message: object, *args: object, **kwargs: object) -> None:
+        say(("warning: ", "bold yellow"), str(message), stderr=True)
+
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        with errors_as_lines(), warnings.catch_warnings():
+            warnings.showwarning = show
+            command(*args, **kwargs)
+
+    return run

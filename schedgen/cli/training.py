@@ -1,8 +1,7 @@
-"""`train`, `scale`, `finish` and `compare`: the commands that make, steer and judge runs."""
+"""`train`, `scale`, `finish`, `requests` and `compare`: making, steering and judging runs."""
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 import sys
@@ -12,35 +11,40 @@ from typing import Annotated
 
 import typer
 
-from .._config.files import import_code
 from .._config.overrides import read_overrides
 from .._core import arguments as check
-from .._run.folder import Inbox, Request
+from .._core.state import State
+from .._run import RunFolder, clock_time
+from ..analysis.histories import read_run
 from ..errors import ScheduleError
 from ..integrations import spacy
-from ..integrations.spacy.training import snapshot as run_state
-from ..integrations.spacy.training.saving import BEFORE, BEST, STATE
-from ..integrations.spacy.training.starting import Outcome
-from .options import Code, Force, Gpu, Json, Output, one_config
-from .terminal import print_json, print_table, say, say_command, warnings_as_lines
+from ..integrations.spacy.training import BEFORE, BEST, FEWEST_SEEDS, STATE, seed_runs, snapshot
+from .options import Code, Gpu, Json, one_config
+from .terminal import print_json, print_table, say, say_command
 
-Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for models and state.")]
 Resume = Annotated[
     bool, typer.Option("--resume", help="Continue from the saved state, or start if there is none.")
 ]
-Replace = Annotated[bool, typer.Option("--force", help="Replace a saved run.")]
+Replace = Annotated[
+    bool, typer.Option("--force", help="Replace a saved run. With --resume, only a different one.")
+]
 Step = Annotated[
-    int | None, typer.Option(help="The model's step, if it was made without schedgen's logger.")
+    int | None, typer.Option(help="A checkpoint's step in spaCy's table, if it does not know it.")
+]
+Jobs = Annotated[int, typer.Option(min=1, help="How many seeds to train at once.")]
+Run = Annotated[
+    Path, typer.Argument(help="The --output of schedgen train, or a Scheduler's control folder.")
 ]
 
 
 def train(
+    context: typer.Context,
     config: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="CONFIG",
-            help="A spaCy config, - for standard input, or a run to resume. Overrides such as "
-            "--paths.train FILE may follow.",
+            help="A spaCy config, - for standard input, or a run or checkpoint to resume. "
+            "Overrides such as --paths.train FILE may follow.",
         ),
     ] = None,
     output: Annotated[
@@ -59,13 +63,18 @@ def train(
         str | None,
         typer.Option("--from", metavar="RUN", help="Start from this run's or pipeline's weights."),
     ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="Train this many runs, which differ in their seed.")
+    ] = None,
+    jobs: Jobs = 1,
+    step: Step = None,
     gpu_id: Gpu = -1,
     code: Code = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-V", "-VV", help="Show spaCy's debugging messages.")
     ] = False,
 ) -> None:
-    """Train as spacy train does, so that the run can be stopped, steered and continued exactly."""
+    """Train a spaCy pipeline as spacy train does, in a run that can be steered and resumed."""
     paths, overrides = read_overrides(config or [])
     path = one_config(config)[0] if config and (paths or from_ is None) else None
     keeps = output is not None or os.path.isdir(path or "")
@@ -73,214 +82,263 @@ def train(
         logging.getLogger("spacy").setLevel(logging.DEBUG)
     if not keeps:
         say("There is no --output, so nothing will be kept.")
-    with warnings_as_lines():
-        outcome = spacy.train(
-            path,
-            output,
-            resume=resume,
-            force=force,
-            overrides=overrides,
-            gpu_id=gpu_id,
-            code=code,
-            budget=budget,
-            auto=auto,
-            from_=from_,
-        )
+    outcome = spacy.train(
+        path,
+        output,
+        resume=resume,
+        force=force,
+        overrides=overrides,
+        gpu_id=gpu_id,
+        code=code,
+        budget=budget,
+        auto=auto,
+        from_=from_,
+        step=step,
+        seeds=seeds,
+        jobs=jobs,
+        spent=context.obj or 0.0,
+    )
     _report(outcome, code, keeps)
+    if from_ is not None and keeps and outcome.updates:
+        say("To see whether it is better than the old model, on documents that neither has seen:")
+        new = outcome.runs[0].output if outcome.runs else outcome.output
+        say_command("schedgen", "compare", from_, new, "--data", "TEST.spacy")
 
 
-def cooldown(
-    run: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="RUN",
-            help="A run's folder, or a model in one. Overrides may follow.",
-        ),
-    ],
-    output: Folder,
-    steps: Annotated[
-        str, typer.Option(help="A number of steps, a percentage of the updates made, or epochs.")
-    ] = "10%",
-    step: Step = None,
-    resume: Resume = False,
-    force: Replace = False,
-    gpu_id: Gpu = -1,
-    code: Code = None,
-) -> None:
-    """Train on from a run, in a new folder, while every rate falls to zero."""
-    path, overrides = one_config(run)
-    with warnings_as_lines():
-        outcome = spacy.cooldown(
-            path,
-            output,
-            steps=steps,
-            step=step,
-            resume=resume,
-            force=force,
-            overrides=overrides,
-            gpu_id=gpu_id,
-            code=code,
-        )
-    _report(outcome, code)
-
-
-def _report(outcome: Outcome, code: Path | None, keeps: bool = True) -> None:
+def _report(outcome: spacy.Outcome, code: Path | None, keeps: bool = True) -> None:
     if outcome.signal is not None:
-        say(f"Stopped {'and saved ' * keeps}after step {outcome.step:,}.{' To continue:' * keeps}")
-        words = [word for word in sys.argv[1:] if word not in ("--resume", "--force")]
-        if "-" in words:  # the config came from standard input
-            words = ["train", str(outcome.output), *(["--code", str(code)] if code else [])]
-        if keeps:
-            say_command("schedgen", *words, "--resume")
+        _report_stopped(outcome, code, keeps)
         raise typer.Exit(128 + outcome.signal)
-    if not outcome.updates:
-        _report_finished(outcome)
+    if outcome.runs:
+        mean = sum(score for _, score in outcome.scores) / len(outcome.scores)
+        say(f"The mean of the best scores is {mean:.4f}. The runs are in {outcome.output}.")
         return
-    step, score = max(outcome.scores, key=lambda result: result[::-1])
+    if not outcome.updates:
+        _report_finished(outcome, code)
+        return
+    step, score = outcome.best
     say(f"Finished at step {outcome.step:,}. The best score was {score:.4f}, at step {step:,}.")
     if outcome.to_beat is not None:
-        verdict = "beats" if score > outcome.to_beat else "does not beat"
-        say(f"That {verdict} the old model's {outcome.to_beat:.4f}.")
+        say(f"The old model scored {outcome.to_beat:.4f}.")
     if keeps and (outcome.output / BEST).exists():
         say(f"Saved model-best and model-last in {outcome.output}.")
     elif keeps:
         say(f"Saved model-last in {outcome.output}. Its model-best, of step {step:,}, is gone.")
 
 
-def _report_finished(outcome: Outcome) -> None:
-    ended = f"The run had finished, at step {outcome.step:,}"
-    stops = [c for c in outcome.changes if c["kind"] != "scale"]
+def _report_stopped(outcome: spacy.Outcome, code: Path | None, keeps: bool) -> None:
+    if not keeps:
+        say(f"Stopped after step {outcome.step:,}.")
+        return
+    where = "" if outcome.runs else f" after step {outcome.step:,}"
+    say(f"Stopped and saved{where}. To continue:")
+    words = [word for word in sys.argv[1:] if word not in ("--resume", "--force")]
+    if "-" in words:  # the config came from standard input
+        words = ["train", str(outcome.output), *_code_words(code)]
+    say_command("schedgen", *words, "--resume")
+
+
+def _report_finished(outcome: spacy.Outcome, code: Path | None) -> None:
+    ended, more = f"The run had finished, at step {outcome.step:,}", f"{outcome.output}-more"
     if (outcome.output / BEFORE).exists():
         say(f"{ended}, with a cooldown. To train on from where that began:")
-        say_command("schedgen", "train", outcome.output / BEFORE, "--resume")
-    elif stops or run_state.read(outcome.output / STATE, weights=False).cooldown:
-        say(f"{ended}, and its rate has fallen to its end. To train on from its weights:")
-        say_command("schedgen", "train", "--from", outcome.output, "-o", f"{outcome.output}-more")
+        words = [outcome.output / BEFORE, "--resume", "-o", more]
+        say_command("schedgen", "train", *words, *_code_words(code))
+    elif not snapshot.read(outcome.output / STATE, weights=False).next.get("learn_rate", 1):
+        say(f"{ended}, and its rate has fallen to zero. To train on from its weights:")
+        say_command("schedgen", "train", "--from", outcome.output, "-o", more, *_code_words(code))
     else:
         limits = "training.max_steps, max_epochs or patience"
         say(f"{ended}. To extend it, raise the limit that ended it: {limits}.")
 
 
-def resume(
-    checkpoint: Annotated[Path, typer.Argument(help="A model-last or model-best folder.")],
-    output: Output,
-    step: Step = None,
-    force: Force = False,
-    code: Code = None,
-) -> None:
-    """Write a config that continues a run of spacy train from its checkpoint."""
-    import_code(code)
-    with warnings_as_lines():
-        done = spacy.resume(checkpoint, output, step=step, force=force)
-    left = "" if done.remaining is None else f", for {done.remaining:,} more updates"
-    say(f"Wrote {output}. It continues at step {done.first_step:,}{left}.")
-    for note in done.notes:
-        say(note)
-    say("Train into a new folder, as spaCy empties the one that it is given:")
-    words = [str(output.absolute()), "--output", f"{checkpoint.resolve().parent}-resumed"]
-    words += ["--code", str(code.absolute())] if code else []
-    say_command("python", "-m", "spacy", "train", *words)
-
-
-Run = Annotated[
-    Path, typer.Argument(help="The --output of schedgen train, or a Scheduler's control folder.")
-]
+def _code_words(code: Path | None) -> list[str]:
+    return ["--code", str(code)] if code else []
 
 
 def scale(
     run: Run, factor: Annotated[str, typer.Argument(help="A number above zero, such as 0.5.")]
 ) -> None:
-    """Multiply a run's rate from now on."""
+    """Multiply a run's learning rate from now on."""
     _post(run, {"kind": "scale", "factor": check.positive("factor", factor)})
 
 
 def finish(
-    run: Run,
+    run: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN",
+            help="The --output of schedgen train, or a Scheduler's control folder. With --output, "
+            "a spaCy checkpoint will do, and overrides may follow.",
+        ),
+    ],
     steps: Annotated[
         str | None,
-        typer.Option(help="A number of steps, or a percentage of those made. Default: 10%."),
+        typer.Option(help="A number of updates, or a percentage of those made. Default: 10%."),
     ] = None,
     within: Annotated[
         str | None, typer.Option(metavar="TIME", help="End within this time, such as 5m.")
     ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Train a spaCy run's cooldown here, and leave RUN as it is."
+        ),
+    ] = None,
+    step: Step = None,
+    resume: Resume = False,
+    force: Replace = False,
+    jobs: Jobs = 1,
+    gpu_id: Gpu = -1,
+    code: Code = None,
 ) -> None:
-    """Have a run take its rate down to zero, evaluate, save and end."""
-    if steps is not None and within is not None:
-        raise ScheduleError("got both --steps and --within. Choose one.")
-    length = {"steps": check.from_text("10%" if steps is None else steps)}
-    _post(run, {"kind": "finish", **(length if within is None else {"within": within})})
-
-
-def _post(run: Path, request: Request) -> None:
-    inbox = Inbox(run)
-    if not inbox.work.is_dir() and not (run / STATE).is_file():
-        raise ScheduleError(
-            "is not a run. Name the --output of schedgen train, or a Scheduler's control folder.",
-            file=run,
+    """Cool a run down: take its learning rate to zero, evaluate, save and end."""
+    if within is not None and (steps is not None or output is not None):
+        raise ScheduleError("--within is for a running run, without --steps or --output.")
+    path, overrides = one_config(run)
+    if output is not None:
+        outcome = spacy.finish(
+            path,
+            output,
+            steps="10%" if steps is None else steps,
+            step=step,
+            resume=resume,
+            force=force,
+            overrides=overrides,
+            gpu_id=gpu_id,
+            code=code,
+            jobs=jobs,
         )
-    inbox.post(request)
-    if inbox.is_going():
-        say("The run is going, and will take the request in a moment.")
-    elif _has_finished(run):
-        say("The run has finished. The request waits, in case you extend the run with --resume.")
+        _report(outcome, code)
+    elif len(run) > 1 or step is not None or resume or force or code:
+        raise ScheduleError("those options are for a cooldown in a new folder. Name an --output.")
+    elif within is not None:
+        _post(Path(path), {"kind": "finish", "within": within})
     else:
-        say("The run is not going, so the request waits until it is continued with --resume.")
+        length = check.from_text("10%" if steps is None else steps)
+        _post(Path(path), {"kind": "finish", "steps": length})
 
 
-def _has_finished(run: Path) -> bool:
-    from ..integrations.spacy.training import snapshot as state
+def _post(parent: Path, request: State) -> None:
+    runs = seed_runs(parent)
+    for run in runs or [parent]:
+        status, name = read_run(run)["status"], run.name if runs else "The run"
+        if status == "finished" and request["kind"] == "finish":
+            say(f"{name} has finished already.")
+            if (run / STATE).exists() and not runs:
+                say("To cool it down in a new folder:")
+                say_command("schedgen", "finish", run, "-o", f"{run}-cooled")
+            continue
+        if not any(run.iterdir()):
+            say(f"{name} has not begun, so it gets no request.")
+            continue
+        RunFolder(run).post(request)
+        if status == "going":
+            say(f"{name} is running, and will take the request in a moment.")
+        elif status == "finished":
+            say(f"{name} has finished. The request waits, in case you extend it.")
+        else:
+            say(f"{name} is not running. The request waits until you resume it.")
 
-    with contextlib.suppress(ScheduleError):  # a Scheduler's folder holds no state
-        return bool(state.read(run / STATE, weights=False).ended)
-    return False
+
+def requests(
+    run: Run,
+    withdraw: Annotated[
+        str | None, typer.Option(metavar="NAME", help='Delete this request, or "all".')
+    ] = None,
+) -> None:
+    """List the scale and finish requests to a run, or withdraw one."""
+    rows = []
+    for each in seed_runs(run) or [run]:
+        folder, is_running = RunFolder(each), read_run(each)["status"] == "going"
+        taken = folder.read_status().get("taken", [])
+        if (each / STATE).exists() and not is_running:
+            taken = snapshot.read(each / STATE, weights=False).control["taken"]
+        for name, request in folder.requests().items():
+            state = "taken" if name in taken else "waiting"
+            if withdraw in (name, "all"):
+                folder.retire([name])
+                state = "withdrawn, but it has been taken" if name in taken else "withdrawn"
+            words = [f"{key} {value}" for key, value in request.items() if key != "kind"]
+            rows.append((name, f"{request['kind']}, {words[0]}", state))
+    if withdraw not in (None, "all", *(name for name, *_ in rows)):
+        raise ScheduleError(f"has no request {withdraw!r}.", file=run)
+    if rows:
+        print_table(("name", "request", "state"), rows)
+    else:
+        say("There are no requests.")
 
 
 def compare(
     pipelines: Annotated[
         list[str],
-        typer.Argument(metavar="RUN...", help="Runs or pipelines. The first is the baseline."),
+        typer.Argument(
+            metavar="RUN...", help="Seeds, runs or pipelines. The first is the baseline."
+        ),
     ],
     data: Annotated[Path, typer.Option(help="The .spacy file, or a folder of them, to score on.")],
     score: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="A score such as ents_f. It may be given several times."),
+        typer.Option(metavar="NAME", help="Such as ents_f, or ents_per_type. May be repeated."),
     ] = None,
     gold_preproc: Annotated[
         bool, typer.Option("--gold-preproc", "-G", help="Use the annotated sentences and tokens.")
+    ] = False,
+    fail_if_worse: Annotated[
+        bool, typer.Option("--fail-if-worse", help='Exit with 1 if any verdict is "worse".')
     ] = False,
     as_json: Json = False,
     gpu_id: Gpu = -1,
     code: Code = None,
 ) -> None:
-    """Score pipelines on the same documents, and say which differences are more than noise."""
-    with warnings_as_lines():
-        found = spacy.compare(
-            *pipelines,
-            data=data,
-            scores=score or (),
-            gold_preproc=gold_preproc,
-            gpu_id=gpu_id,
-            code=code,
-        )
+    """Score spaCy pipelines on the same documents, and say which differences are not noise."""
+    found = spacy.compare(
+        *pipelines,
+        data=data,
+        scores=score or (),
+        gold_preproc=gold_preproc,
+        gpu_id=gpu_id,
+        code=code,
+    )
     if as_json:
         print_json(list(map(asdict, found)))
-        return
-    header = "score", "baseline", "this", "difference", "95% interval", "verdict"
-    for name in dict.fromkeys(each.pipeline for each in found):
-        say((name, "bold"), f" against {pipelines[0]}, in points")
-        rows = [
-            (
-                each.score,
-                f"{100 * each.baseline_value:.2f}",
-                f"{100 * each.value:.2f}",
-                f"{100 * each.difference:+.2f}",
-                ""
-                if each.low is None or each.high is None
-                else f"{100 * each.low:+.2f} to {100 * each.high:+.2f}",
-                each.verdict,
-            )
-            for each in found
-            if each.pipeline == name
-        ]
-        print_table(header, rows, right=header[1:-1])
-    say("The interval is the noise of this test set. Training with another seed moves a score too.")
+    else:
+        for name in dict.fromkeys(each.pipeline for each in found):
+            _print_differences([each for each in found if each.pipeline == name])
+        if found[0].left_out:
+            say(f"{found[0].left_out:,} documents were left out, as a run was trained on them.")
+    if fail_if_worse and any(each.verdict == "worse" for each in found):
+        raise typer.Exit(1)
+
+
+def _print_differences(found: list[spacy.Difference]) -> None:
+    first, rows = found[0], []
+    has_seeds = max(first.seeds, first.baseline_seeds) > 1
+    counts = f", with {first.seeds} and {first.baseline_seeds} seeds" if has_seeds else ""
+    say((first.pipeline, "bold"), f" against {first.baseline}{counts}")
+    for each in found:
+        values = f"{each.baseline_value:.4f}", f"{each.value:.4f}", f"{each.difference:+.4f}"
+        if each.low is None:
+            rows.append((each.score, *values, each.verdict.removesuffix(" to tell"), "can't tell"))
+        else:
+            verdict = each.verdict.replace("no clear difference", "not clear")
+            rows.append((each.score, *values, f"{each.low:+.4f} to {each.high:+.4f}", verdict))
+    header = (
+        "score",
+        "base",
+        "this",
+        "change",
+        "95% interval",
+        "config" if has_seeds else "this model",
+    )
+    print_table(header, rows, right=header[1:-1], wrap=0)
+    if first.seconds and first.baseline_seconds:
+        times = clock_time(first.seconds), clock_time(first.baseline_seconds)
+        say(f"A run took {times[0]}, against {times[1]}.")
+    if has_seeds and min(first.seeds, first.baseline_seeds) < FEWEST_SEEDS:
+        say(f"Each config needs at least {FEWEST_SEEDS} runs: train with --seeds 5 --resume.")
+    elif not has_seeds:
+        say(
+            "This compares these two models. Another seed can move a score as much, so to compare "
+            "their configs, train each with --seeds 5."
+        )

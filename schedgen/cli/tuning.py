@@ -9,16 +9,18 @@ import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
 from .. import tuning
+from .._config.reading import Section
 from .._config.writing import format_block, format_value
+from .._run import clock_time
 from ..analysis.pictures import check_picture
 from ..errors import printable
-from ..tuning.policy import END, START, STEPS
+from ..tuning.range_test import END, START, STEPS
 from ..tuning.search import Search, Trial
 from ..tuning.suggestions import RangeTest
 from .options import Code, Config, Force, Gpu, Json, Output, one_config
@@ -44,13 +46,13 @@ def find_lr(
     gpu_id: Gpu = -1,
     code: Code = None,
 ) -> None:
-    """Suggest a peak rate from one short run in which the rate rises until the loss diverges.
+    """Suggest a peak learning rate for a spaCy config, from a short run in which the rate rises.
 
     A pretrained encoder gets a rate of its own. Exits with 1 if there is no suggestion.
     """
     path, overrides = one_config(config)
     if output is not None:
-        check_picture(output)
+        check_picture(output, force)
     with progress() as report, contextlib.redirect_stdout(sys.stderr):
         result = tuning.find_lr(
             path,
@@ -75,13 +77,14 @@ def find_lr(
         if write is not None:
             _warn_of_overrides(result.changes, overrides)
     if output is not None:
-        result.plot(output)
+        result.plot(output, force)
     raise typer.Exit(int(result.peak is None))
 
 
 def _show_test(test: RangeTest, name: str) -> None:
     if len(test.rates) > 1:
-        say((f"Smoothed loss per word, against the rate{name and f' of {name}'}", "bold"))
+        whose = f" of {name}" if name else ""
+        say((f"Smoothed loss per word, against the learning rate{whose}", "bold"))
         shown = np.minimum(test.smoothed, 2 * test.smoothed[0])
         print_curve(np.log10(test.rates), shown, lambda x: f"{10**x:.1e}")
     say(test.reason)
@@ -92,9 +95,8 @@ def _show_advice(result: RangeTest, written: Path | None) -> None:
         return
     if "training.max_steps" in result.changes:
         say(
-            "Patience would end this run long before a decay over its whole length. In place of "
-            f"that, train for {result.total_steps:,} steps: set max_steps = {result.total_steps} "
-            "and patience = 0."
+            "Early stopping would end this run long before a decay over its whole length. "
+            f"Instead, set max_steps = {result.total_steps} and patience = 0."
         )
     if written is None:
         say("Put this in place of the values that it names, or run again with --write FILE:")
@@ -107,7 +109,7 @@ def _show_text(text: str) -> None:
     print("\n".join(map(printable, text.split("\n"))))
 
 
-def _show_changes(path: Path, changes: Mapping[str, Any]) -> None:
+def _show_changes(path: Path, changes: Section) -> None:
     say(f"Wrote {path}, with these changes:")
     blocks = {name: value for name, value in changes.items() if isinstance(value, Mapping)}
     lines = [f"{name} = {format_value(v)}" for name, v in changes.items() if name not in blocks]
@@ -115,7 +117,7 @@ def _show_changes(path: Path, changes: Mapping[str, Any]) -> None:
     _show_text("".join(f"\n{part}\n" for part in parts if part))
 
 
-def _warn_of_overrides(changes: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
+def _warn_of_overrides(changes: Section, overrides: Section) -> None:
     for name in overrides:
         if any(f"{name}.".startswith(f"{changed}.") for changed in changes):
             say(f"Leave out --{name} when you train with it: that would undo a change.")
@@ -150,7 +152,7 @@ def tune(
     gpu_id: Gpu = -1,
     code: Code = None,
 ) -> None:
-    """Search for a better rate schedule with real training runs; with --budget, for more."""
+    """Search a spaCy config's learning rate with real runs; with --budget, other settings too."""
     path, overrides = one_config(config)
     with progress() as report:
         result = tuning.tune(
@@ -173,76 +175,63 @@ def tune(
     _warn_of_overrides(result.best.changes if result.best else {}, overrides)
 
 
-def _duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
-
-
 def _show_trial(trial: Trial, left: float | None) -> None:
     outcome = trial.problem if trial.score is None else f"scored {trial.score:.4f}"
-    kind = " (short)" * trial.short + " (baseline)" * (not trial.changes)
-    time = "" if left is None else f"; {_duration(left)} left"
+    kind = "" if trial.changes else " (baseline)"
+    time = "" if left is None else f"; {clock_time(left)} left"
     say(f"trial {trial.number}{kind}: {outcome}{time}", stderr=True)
 
 
 def _remarks(trial: Trial, is_best: bool) -> str:
     """Its outcome, and its settings other than the schedule and the length. Factors have an x."""
-    marks = ["best" * is_best, trial.problem, "short" * trial.short, "stopped" * trial.stopped]
-    others = [
-        f"{name.removeprefix('scale:')} {'x' * (name not in ('dropout', 'L2'))}{value:g}"
-        for name, value in trial.others.items()
-    ]
-    return ", ".join(filter(None, [*marks, *others]))
+    flags = {"best": is_best, "short": trial.short, "cut short": trial.stopped}
+    words = [word for word, is_so in flags.items() if is_so]
+    for name, value in trial.others.items():
+        times = "" if name in ("dropout", "L2") else "x"
+        words.append(f"{name.removeprefix('scale:')} {times}{value:g}")
+    return trial.problem or ", ".join(words)
 
 
 def _show_table(result: Search) -> None:
+    """The remarks have lines of their own, as they can be long."""
     rows = [
-        {
-            "trial": str(t.number),
-            "schedule": t.shape or "your own",
-            "peak": "" if t.peak is None else f"{t.peak:.3g}",
-            "warmup": "" if t.warmup is None else f"{t.warmup:.0%}",
-            "steps": str(t.steps or ""),
-            "time": "" if t.seconds is None else _duration(t.seconds),
-            "score": "" if t.score is None else f"{t.score:.4f}",
-            "other seeds": f"{statistics.fmean(t.repeats):.4f}" if t.repeats else "",
-            "": _remarks(t, t is result.best),
-        }
+        (
+            str(t.number),
+            t.shape or "your own",
+            "" if t.peak is None else f"{t.peak:.3g}",
+            "" if t.warmup is None else f"{t.warmup:.0%}",
+            str(t.steps or ""),
+            "" if t.seconds is None else clock_time(t.seconds),
+            "" if t.score is None else f"{t.score:.4f}",
+            f"{statistics.fmean(t.repeats):.4f}" if t.repeats else "",
+        )
         for t in result.trials
     ]
-    header = [name for name in rows[0] if any(row[name] for row in rows)]
-    right = ("trial", "peak", "warmup", "steps", "time")
-    print_table(header, [[row[name] for name in header] for row in rows], right=right)
+    header = "trial", "schedule", "peak", "warmup", "steps", "time", "score", "other seeds"
+    print_table(header, rows, right=header[2:])
+    for trial in result.trials:
+        if remarks := _remarks(trial, trial is result.best):
+            say(f"trial {trial.number}: {remarks}")
 
 
 def _show_outcome(result: Search, output: Path) -> None:
     baseline, best = result.baseline, result.best
-    if baseline.stopped:
-        say(
-            f"The budget had no room for a whole run of your config. The baseline is its best "
-            f"score up to step {baseline.steps:,}; a whole run may score higher."
-        )
-    if baseline.score is None and baseline.problem is None:
-        say("Another worker is still running the baseline, so nothing was written.")
-        return
     if result.time_needed:
         say(
-            "The budget is too small for full runs of this config, so these scores say little. "
+            "The budget is too small for full runs and their repeats, so these scores say little. "
             f"Run the command again with about --budget {math.ceil(result.time_needed / 60)}m."
         )
     if best is None:
-        noise = f"Seeds alone move the score by about {result.noise:.4f}. "
-        verdict = f"{noise}No trial beat your own schedule by more than the noise. "
-        say(f"{'' if result.time_needed else verdict}Nothing was written.")
+        if not result.time_needed:
+            say("No trial beat your own config by more than seeds differ.")
+        say("Nothing was written.")
         return
-    own = "failed" if baseline.score is None else f"scored {baseline.score:.4f}"
-    say(f"Trial {best.number} scored {best.score:.4f}; your own schedule {own}.")
-    if best.repeats:
-        say(f"With other seeds it scored {', '.join(f'{score:.4f}' for score in best.repeats)}.")
+    own = statistics.fmean([baseline.score or 0.0, *baseline.repeats])
+    say(
+        f"With other seeds, trial {best.number} scored {statistics.fmean(best.repeats):.4f} on "
+        f"average, and your own config {own:.4f}."
+    )
     if best.seconds and baseline.seconds:
-        say(
-            f"It took {_duration(best.seconds)}, {best.seconds / baseline.seconds:.2f} times the "
-            f"baseline's {_duration(baseline.seconds)}{' until it was stopped' * baseline.stopped}."
-        )
+        say(f"A run took {clock_time(best.seconds)}, and yours {clock_time(baseline.seconds)}.")
     _show_changes(output, best.changes)
     say("The dev set chose it, so expect a little less on new data.")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import csv
 import inspect
 import json
 import re
-import sys
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,23 +20,25 @@ from .._config.reading import RATE_SECTION, load, read_config
 from .._config.writing import format_block, with_values
 from .._core import arguments
 from .._core.calls import curve_of
-from .._run.control import clock_time, describe
+from .._core.state import State
+from .._run import clock_time, describe
 from ..analysis.checks import TRAINERS
 from ..analysis.findings import RULES, Finding
-from ..analysis.series import Series, are_runs, panels, read_history, read_series, summarize
+from ..analysis.histories import overview, panels, read_runs
+from ..analysis.series import Series, read_series, summarize
 from ..analysis.traces import Trace
 from ..errors import ScheduleError, brief, explain, printable
 from ..expressions import parse
 from ..registration import get, names
-from .options import Code, Count, Json, StepsPerEpoch, split_overrides
+from .options import Code, Count, Force, Json, StepsPerEpoch, split_overrides
 from .terminal import (
     complain,
     console,
+    print_csv,
     print_curve,
     print_json,
     print_table,
     say,
-    warnings_as_lines,
 )
 
 Sources = Annotated[
@@ -54,6 +55,7 @@ Steps = Annotated[
 ]
 
 _MOST_PHASES = 12
+_STATUS = {"going": "running", "finished": "finished", "stopped": "stopped", "not going": "stopped"}
 
 
 def list_schedules(
@@ -107,19 +109,25 @@ def show(
     steps: Steps = None,
     steps_per_epoch: StepsPerEpoch = None,
     count: Count = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print every value as CSV.")] = False,
+    as_csv: Annotated[
+        bool, typer.Option("--csv", help="Print CSV: every value, or a row for each run.")
+    ] = False,
     as_json: Json = False,
     code: Code = None,
 ) -> None:
-    """Draw each schedule in the terminal with its phases, or each run's score, losses and rates."""
+    """Draw schedules or a run in the terminal. Several runs get a table."""
     if as_csv and as_json:
         raise ScheduleError("got both --csv and --json. Choose one.")
     plain, overrides = split_overrides(sources)
-    if are_runs(plain):
-        if as_csv:
-            raise ScheduleError("--csv is for schedules. For a run, pass --json.")
-        with warnings_as_lines():
-            (print_json if as_json else print_runs)(list(map(read_history, plain)))
+    if runs := read_runs(plain):
+        if as_json:
+            print_json(runs)
+        elif as_csv:
+            print_csv(list(overview(runs[0])), (overview(run).values() for run in runs))
+        elif len(runs) > 1:
+            _print_runs(runs)
+        else:
+            _print_run(runs[0])
         return
     import_code(code)
     series = read_series(
@@ -134,7 +142,7 @@ def show(
     if as_json:
         print_json([summarize(*pair) for pair in traced])
     elif as_csv:
-        _print_csv(list(traced))
+        print_csv(["source", "section", "step", "value"], _values(list(traced)))
     else:
         for index, pair in enumerate(traced):
             if index:
@@ -142,22 +150,15 @@ def show(
             _print_series(*pair)
 
 
-def _print_csv(traced: list[tuple[Series, Trace]]) -> None:
-    def cell(text: str) -> str:
-        """A spreadsheet would run a cell that starts like a formula."""
-        return "'" * text.lstrip().startswith(("=", "+", "-", "@")) + printable(text)
-
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["source", "section", "step", "value"])
+def _values(traced: list[tuple[Series, Trace]]) -> Iterator[tuple[str, str, int, float]]:
     for each, seen in traced:
         if seen.coverage:
             say(f"{each.source} {each.section}: this {seen.coverage}.", stderr=True)
         if each.assumed:
             say(f"{each.source} {each.section}: {each.assumed}", stderr=True)
-        labels = cell(each.source), cell(each.section)
         kind = int if curve_of(each.schedule).integral else float
-        rows = zip(map(int, seen.steps), map(kind, seen.values), strict=True)
-        writer.writerows((*labels, *row) for row in rows)
+        for step, value in zip(seen.steps.tolist(), seen.values.tolist(), strict=True):
+            yield each.source, each.section, int(step), kind(value)
 
 
 def _print_series(each: Series, seen: Trace) -> None:
@@ -205,6 +206,7 @@ def plot(
     steps_per_epoch: StepsPerEpoch = None,
     count: Count = False,
     log: Annotated[bool, typer.Option("--log", help="Use a log scale for the values.")] = False,
+    force: Force = False,
     code: Code = None,
 ) -> None:
     """Save a plot of schedules, or of runs' scores, losses and rates."""
@@ -219,6 +221,7 @@ def plot(
         overrides=overrides,
         steps_per_epoch=steps_per_epoch,
         count=count,
+        force=force,
     )
     for title in figure.texts:  # what was assumed
         for line in title.get_text().splitlines():
@@ -226,36 +229,43 @@ def plot(
     say(f"Wrote {output}.")
 
 
-def print_runs(runs: list[dict[str, Any]]) -> None:
-    """Every plot has the same axis of steps."""
-    last = max((row["step"] for run in runs for row in run["history"]), default=0)
-    for number, run in enumerate(runs):
-        if number:
-            say()
-        _print_run(run, last)
+def _print_runs(runs: list[State]) -> None:
+    forms: dict[str, Callable[[Any], str]] = {
+        "run": str,
+        "status": _STATUS.__getitem__,
+        "step": "{:,}".format,
+        "seconds": clock_time,
+        "best_score": "{:.4f}".format,
+        "best_step": "{:,}".format,
+        "last_score": "{:.4f}".format,
+        "rate": "{:.3g}".format,
+    }
+    rows = [
+        ["" if value is None else forms[key](value) for key, value in overview(run).items()]
+        for run in runs
+    ]
+    header = "run", "status", "step", "time", "best", "at step", "last", "rate"
+    print_table(header, rows, right=header[2:], wrap=0)
 
 
-def _print_run(run: dict[str, Any], last: int) -> None:
-    rows, best = run["history"], run["best"]
-    if best is None:
-        say((run["run"], "bold"), f": {run['status']}, with no evaluation yet")
+def _print_run(run: State) -> None:
+    best, name, status = run["best"], (run["run"], "bold"), _STATUS[run["status"]]
+    if run["step"] is None:
+        say(name, f": {status}, with nothing to show yet")
         return
-    took = f", after {clock_time(seconds)}" if (seconds := rows[-1].get("seconds")) else ""
-    say(
-        (run["run"], "bold"),
-        f": {run['status']}, at step {run['step'] or rows[-1]['step']:,}{took}",
-    )
+    took = f", after {clock_time(run['seconds'])}" if run["seconds"] else ""
+    say(name, f": {status}, at step {run['step']:,}{took}")
+    extent, mark = (0, max(run["step"], 1)), best and best["step"]
     for quantity, lines in panels(run).items():
-        for name, (steps, values) in lines.items():
-            say(f"loss of {name}" if quantity == "loss" else name)
-            x, y, height = np.array(steps), np.array(values, float), 12 if name == "score" else 8
-            print_curve(x, y, lambda step: f"{step:,.0f}", (0, last), best["step"], height)
-    old = "" if run["to_beat"] is None else f" The old model scored {run['to_beat']:.4f}."
-    say(f"The best score (o) was {best['score']:.4f}, at step {best['step']:,}.{old}")
-    for line in filter(None, map(describe, run["changes"])):
-        say(line)
-    if paces := [change["step"] for change in run["changes"] if change["kind"] == "pace"]:
-        say(f"From step {paces[0]:,} on, the clock has set the schedule's pace.")
+        for label, (steps, values) in lines.items():
+            say(f"loss of {label}" if quantity == "loss" else label)
+            x, y, height = np.array(steps), np.array(values, float), 12 if label == "score" else 8
+            print_curve(x, y, lambda step: f"{step:,.0f}", extent, mark, height)
+    if best:
+        old = "" if run["to_beat"] is None else f" The old model scored {run['to_beat']:.4f}."
+        say(f"The best score (o) was {best['score']:.4f}, at step {best['step']:,}.{old}")
+    for change in run["changes"]:
+        say(describe(change))
 
 
 def config(
@@ -287,7 +297,7 @@ def config(
     _warn(into, section)
 
 
-def _edited(path: Path, section: str, block: dict[str, Any]) -> str:
+def _edited(path: Path, section: str, block: State) -> str:
     load(path, interpolate=False)  # for its errors
     text = read_config(path, verbatim=True)
     try:
@@ -320,7 +330,7 @@ def check(
         list[str],
         typer.Argument(
             metavar="CONFIG...",
-            help="Config files. Overrides such as --training.max_steps 5000 may follow.",
+            help="Configs or expressions. Overrides such as --training.max_steps 5000 may follow.",
         ),
     ],
     as_json: Json = False,
@@ -384,5 +394,5 @@ def _print(path: str, findings: list[Finding]) -> None:
             f" {each.rule}: {each.message}",
         )
     counts = Counter(finding.severity for finding in findings)
-    tally = [f"{counts[s]} {s}{'s' * (counts[s] > 1)}" for s in _STYLES if counts[s]]
+    tally = [f"{counts[s]} {s}{'s' if counts[s] > 1 else ''}" for s in _STYLES if counts[s]]
     say((f"{path}: {', '.join(tally) or 'no findings'}", "bold"))

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from accelerate.optimizer import AcceleratedOptimizer
 from accelerate.scheduler import AcceleratedScheduler
 
+from .._core.arguments import Steps
+from .._core.steering import Change
 from ..errors import ScheduleError
 from .torch import Scheduler
 
@@ -19,13 +21,13 @@ __all__ = ["per_update"]
 class _PerUpdate(AcceleratedScheduler):  # type: ignore[misc]
     _count: Any = 0
 
-    def observe(self, metric: Any) -> None:
+    def observe(self, metric: object) -> None:
         self.scheduler.observe(metric)
 
     def seek(self, step: int) -> None:
         self.scheduler.seek(step)
 
-    def step(self, *args: Any, count: Any = None, **kwargs: Any) -> None:
+    def step(self, *args: object, count: Any = None, **kwargs: object) -> None:
         """`count` is added up over the batches of one update."""
         if count is not None:
             kwargs["count"] = self._count = self._count + count
@@ -36,15 +38,15 @@ class _PerUpdate(AcceleratedScheduler):  # type: ignore[misc]
     def scale(self, factor: float) -> None:
         self.scheduler.scale(factor)
 
-    def finish(self, steps: Any, **options: Any) -> None:
-        self.scheduler.finish(steps, **options)
+    def finish(self, steps: Steps, *, end: float = 0.0, shape: str = "linear") -> None:
+        self.scheduler.finish(steps, end=end, shape=shape)
 
     @property
     def finished(self) -> bool:
         return bool(self.scheduler.finished)
 
     @property
-    def changes(self) -> list[dict[str, Any]]:
+    def changes(self) -> list[Change]:
         return list(self.scheduler.changes)
 
 
@@ -66,6 +68,6 @@ def per_update(accelerator: Accelerator, scheduler: Scheduler) -> _PerUpdate:
             "returned, and do not prepare the Scheduler itself.",
             function="per_update",
         )
-    wrapped = _PerUpdate(scheduler, scheduler._optimizers, split_batches=True)
+    wrapped = _PerUpdate(scheduler, scheduler.optimizers, split_batches=True)
     accelerator.register_for_checkpointing(wrapped)
     return wrapped

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 
@@ -33,6 +33,13 @@ class _Table(keras.optimizers.schedules.LearningRateSchedule):  # type: ignore[m
     def __call__(self, step: Any) -> Any:
         index = keras.ops.clip(keras.ops.convert_to_tensor(step), 0, self.steps)
         return keras.ops.take(self._table, keras.ops.cast(index, "int32"), axis=0)
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise ScheduleError(
+            "was given where Keras wants a number: it takes a schedule only as learning_rate. "
+            "AdamW multiplies its weight_decay by the learning rate, so that follows the schedule.",
+            function="to_keras",
+        )
 
     def get_config(self) -> dict[str, Any]:
         return {"version": _VERSION, "schedule": self._block, "steps": self.steps}

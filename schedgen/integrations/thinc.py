@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .._config.reading import entry
 from .._core.arguments import Steps
 from .._core.running import ScheduleSet
+from .._core.state import State
 from ..errors import ScheduleError, brief
 from ..schedule import Schedule, as_schedule, unwrap
 
@@ -34,7 +35,9 @@ def observe(optimizer: Optimizer, metric: float) -> None:
         optimizer: A thinc `Optimizer`.
         metric: The number that its plateaus watch.
     """
-    _set(optimizer, _schedules("observe", optimizer, every=False).observe(metric))
+    running = _schedules("observe", optimizer, every=False)
+    running.observe(metric)
+    _set(optimizer, running)
 
 
 def scale(optimizer: Optimizer, factor: float) -> None:
@@ -44,7 +47,9 @@ def scale(optimizer: Optimizer, factor: float) -> None:
         optimizer: A thinc `Optimizer`, whose rate may be a plain number.
         factor: A number above zero.
     """
-    _set(optimizer, _steerable("scale", optimizer).scale(factor))
+    running = _steerable("scale", optimizer)
+    running.scale(factor)
+    _set(optimizer, running)
 
 
 def finish(optimizer: Optimizer, steps: Steps, *, end: float = 0.0, shape: str = "linear") -> None:
@@ -56,7 +61,9 @@ def finish(optimizer: Optimizer, steps: Steps, *, end: float = 0.0, shape: str =
         end: The final rate, which then holds.
         shape: "linear", "cosine", "geometric", "sqrt" or "constant".
     """
-    _set(optimizer, _steerable("finish", optimizer).finish(steps, end, shape))
+    running = _steerable("finish", optimizer)
+    running.finish(steps, end, shape)
+    _set(optimizer, running)
 
 
 def finished(optimizer: Optimizer) -> bool:
@@ -68,7 +75,7 @@ def finished(optimizer: Optimizer) -> bool:
     return _schedules("finished", optimizer, every=False).finished
 
 
-def state_dict(optimizer: Optimizer) -> dict[str, Any]:
+def state_dict(optimizer: Optimizer) -> State:
     """The state of all its schedules, as plain JSON types. Adam's moments are not in it.
 
     Args:
@@ -86,16 +93,19 @@ def load_state_dict(optimizer: Optimizer, state: Mapping[str, Any]) -> None:
     """
     if entry(state, "schedules.learn_rate.changes"):
         _steerable("load_state_dict", optimizer)
-    _set(optimizer, _schedules("load_state_dict", optimizer).load_state_dict(state))
+    running = _schedules("load_state_dict", optimizer)
+    running.load_state_dict(state)
+    _set(optimizer, running)
 
 
-def as_own(optimizer: Any, attribute: str, step: int = 0) -> Schedule:
+def as_own(optimizer: Optimizer, attribute: str, step: int = 0) -> Schedule:
     """Make a `Schedule` of the number or generator that the optimizer has for update `step`."""
     source = optimizer.schedules.get(attribute, ())
     if (schedule := unwrap(source)) is None:
         drawn = getattr(optimizer, attribute)
         values = itertools.chain(itertools.repeat(drawn, step + 1), source) if source else drawn
-        schedule = optimizer.schedules[attribute] = as_schedule(values).seek(step + 1)
+        schedule = as_schedule(values).seek(step + 1)
+        optimizer.schedules[attribute] = schedule  # type: ignore[assignment]
     return schedule
 
 
@@ -112,6 +122,8 @@ def _schedules(caller: str, optimizer: Optimizer, every: bool = True) -> Schedul
             "thinc 9 keeps its schedules out of reach: call the Schedule's own methods.",
             function=caller,
         )
+    if hasattr(optimizer, "waiting"):  # spaCy built it, and it advances by itself
+        optimizer.step_schedules()
     found = {}
     for attribute, source in optimizer.schedules.items():
         name = ARGUMENTS.get(attribute, attribute)
@@ -127,6 +139,6 @@ def _schedules(caller: str, optimizer: Optimizer, every: bool = True) -> Schedul
     return ScheduleSet(found, rates={"learn_rate"} & set(found))
 
 
-def _set(optimizer: Optimizer, values: Mapping[str, float]) -> None:
-    for name, value in values.items():
+def _set(optimizer: Optimizer, running: ScheduleSet) -> None:
+    for name, value in running.values().items():
         setattr(optimizer, _ATTRIBUTES.get(name, name), value)

@@ -1,95 +1,182 @@
-"""For Transformers' `Trainer`, which already steps a scheduler once an update."""
+"""For Transformers. A `Scheduler` adds the callback below to its trainer, which needs no wiring."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import math
+import re
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
-from transformers import Trainer, TrainerCallback, __version__
+from torch.optim import Optimizer
+from transformers import (
+    Trainer,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+    __version__,
+)
 from transformers.trainer_utils import has_length
 
-from .._config.files import PathLike
+from .._config.files import PathLike, read_text, write_text
 from .._core import arguments as check
-from .._core.calls import curve_of
-from .._core.lengths import RunLength, within
+from .._core.calls import call_of, curve_of
+from .._core.lengths import RunLength
 from ..configs import read_schedule
-from ..errors import ScheduleError, describe_error
+from ..errors import ScheduleError, describe_error, printable
 from ..schedule import Schedule
-from .torch import scheduler as controlling
-from .torch import trainers as callers
-from .torch import watch as trainer_arguments
+from .torch import PerGroup, Scheduler
 from .torch.groups import innermost, is_per_group
-from .torch.scheduler import PerGroup, Scheduler
-from .torch.trainers import Reporter, Stopper
+from .torch.runs import peak
+from .torch.scheduler import read_options
+from .torch.trainers import Link, calling_trainer, calls_observe, connect, ours, unfed
 
 __all__ = ["PlateauCallback", "StopCallback", "attach"]
 
 Given = PerGroup | Callable[[int], PerGroup]
 
+_REPLACED = ("learning_rate", "warmup_steps", "warmup_ratio", "lr_scheduler_type")
 
-class PlateauCallback(Reporter, TrainerCallback):
-    """Report a metric from each evaluation to the plateaus of the trainer's `Scheduler`.
+
+class _TrainerRun(RunLength):
+    def epochs(self, count: float) -> float:
+        if self.steps_per_epoch is None:
+            raise ScheduleError(
+                "counts epochs, but the training data has no length. Give a number of steps, or a "
+                'percentage such as "10%".'
+            )
+        return super().epochs(count)
+
+
+class StopCallback(Link, TrainerCallback):
+    """Connect the trainer's `Scheduler` to it. It adds this itself where it is missing.
+
+    It reports the metric, ends the run evaluated and saved when the scheduler has finished, and
+    holds early stopping off during a cooldown. Only the first of these in a trainer acts.
+    """
+
+    wait_count = "early_stopping_patience_counter"
+
+    def __init__(self) -> None:
+        self._scheduler: Scheduler | None = None
+        self._others: list[Any] = []  # the trainer's callbacks
+        self._name = ""  # of the metric
+        self._evaluation: dict[str, float] = {}  # its metrics, until the one to follow is there
+
+    def on_train_begin(self, *arguments: object, **kwargs: object) -> None:
+        if (trainer := calling_trainer()) is not None:
+            connect(trainer).begin(trainer)
+
+    def begin(self, trainer: Any) -> None:
+        args, state, found = trainer.args, trainer.state, ours([trainer.lr_scheduler])
+        if not found or (found[0] is self._scheduler and found[0].run.has_begun):
+            return
+        self._scheduler, self._others = found[0], trainer.callback_handler.callbacks
+        run, batches = self._scheduler.run, trainer.callback_handler.train_dataloader
+        epoch = None
+        if has_length(batches):
+            epoch = max(math.ceil(len(batches) / args.gradient_accumulation_steps), 1)
+        run.adopt(_TrainerRun(state.max_steps, epoch))
+        run.reported_at = state.global_step  # `eval_on_start` evaluates a checkpoint again
+        named = next(
+            (each.metric for each in self._others if isinstance(each, PlateauCallback)), ""
+        )
+        name = named or args.metric_for_best_model or "loss"
+        self._name = name if name.startswith("eval_") else f"eval_{name}"
+        mode = "max" if args.greater_is_better else "min"
+        run.controller.mode = run.controller.mode or (None if named else mode)
+        run.is_fed_by_user |= not named and calls_observe([trainer, *self._others])
+        if not run.wants_metrics:
+            return
+        if args.eval_strategy == "no":
+            raise unfed("Set eval_strategy to 'steps' or 'epoch'.")
+        if not named and any(tracker.mode != mode for tracker in run.running.trackers):
+            raise ScheduleError(
+                f"the plateaus would receive {self._name!r}, for which they need mode={mode!r}. "
+                "Set that mode, or metric_for_best_model, or give the trainer a PlateauCallback "
+                "with your metric.",
+                function="Scheduler",
+            )
+
+    def on_evaluate(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        """With several evaluation sets this runs once for each, and the metric is in one."""
+        if self._scheduler is None:
+            return
+        self._evaluation |= kwargs["metrics"]
+        if self._name in self._evaluation:
+            self._report(state)
+        stoppers = [each for each in self._others if hasattr(each, self.wait_count)]
+        self.hold(self._scheduler, [(each, each.early_stopping_patience) for each in stoppers])
+
+    def on_step_begin(
+        self, args: TrainingArguments, state: TrainerState, *rest: object, **kwargs: object
+    ) -> None:
+        if self._evaluation:  # no set had the metric
+            self._report(state)
+
+    def _report(self, state: TrainerState) -> None:
+        assert self._scheduler is not None
+        metrics, self._evaluation = self._evaluation, {}
+        self.feed(self._scheduler, state.global_step, self._name, metrics)
+
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, *rest: object, **kwargs: Any
+    ) -> None:
+        if self._scheduler is not None and "loss" in (logs := kwargs.get("logs") or {}):
+            self._scheduler.run.record(epoch=state.epoch, losses={"loss": logs["loss"]})
+
+    def on_step_end(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        **kwargs: object,
+    ) -> None:
+        if self._scheduler is None:
+            return
+        run = self._scheduler.run
+        if status := run.controller.status():
+            for bar in filter(None, (getattr(each, "training_bar", None) for each in self._others)):
+                bar.set_postfix_str(status, refresh=False)
+        if run.ends_trainer:
+            control.should_training_stop = True
+            control.should_evaluate |= args.eval_strategy == "steps"  # "epoch" does by itself
+            control.should_save |= args.save_strategy == "steps"
+
+    def on_train_end(self, *arguments: object, **kwargs: object) -> None:
+        if self._scheduler is not None:
+            run = self._scheduler.run
+            run.close(run.finished)
+            run.has_begun, self._scheduler, self._evaluation = False, None, {}
+
+
+class PlateauCallback(StopCallback):
+    """Name the metric that the plateaus of the trainer's `Scheduler` follow.
 
     Args:
         metric: The metric's name, with or without "eval_" before it.
     """
 
-    _reported_at: int | None = None  # None outside training
-
     def __init__(self, metric: str = "eval_loss") -> None:
-        self.metric = metric if metric.startswith("eval_") else f"eval_{metric}"
-        self._unmatched: dict[str, Any] = {}
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._reported_at = state.global_step
-        if args.eval_strategy == "no":
-            self._warn(
-                f"eval_strategy is 'no', so the plateaus will not receive {self.metric!r}. "
-                "Set eval_strategy to 'steps' or 'epoch'."
-            )
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._reported_at, self._unmatched = None, {}
-
-    def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # Once a step: with `eval_on_start` a resumed run evaluates its checkpoint again.
-        if self._reported_at in (None, state.global_step):
-            return
-        # With several evaluation sets this runs once for each, and the metric is in one of them.
-        self._unmatched |= kwargs["metrics"]
-        if self.metric in self._unmatched:
-            self._report([kwargs["lr_scheduler"]], self._unmatched)
-            self._reported_at, self._unmatched = state.global_step, {}
-
-    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._unmatched:  # no set had it, and `_report` says so
-            self._report([kwargs["lr_scheduler"]], self._unmatched)
-            self._unmatched = {}
+        super().__init__()
+        self.metric = metric
 
 
-class StopCallback(Stopper, TrainerCallback):
-    """End the run, evaluated and saved, when its `Scheduler` has finished. `attach` adds one.
-
-    It shows the time left in the progress bar, and holds off early stopping during a cooldown.
-    """
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        for scheduler in self._ours([kwargs["lr_scheduler"]]):
-            if status := scheduler._status():
-                trainer = callers.transformers_trainer()
-                others = trainer.callback_handler.callbacks if trainer else []
-                if scheduler._running.cooling:
-                    self._hold_early_stopping(others, "early_stopping_patience_counter")
-                for bar in (getattr(each, "training_bar", None) for each in others):
-                    if bar is not None:
-                        bar.set_postfix_str(status, refresh=False)
-            if scheduler.finished:
-                control.should_training_stop = True
-                control.should_evaluate |= args.eval_strategy == "steps"  # "epoch" does by itself
-                control.should_save |= args.save_strategy == "steps"
+def link_to(trainer: Trainer) -> StopCallback:
+    """It must act before early stopping does."""
+    handler = trainer.callback_handler
+    if not handler.callbacks or not isinstance(handler.callbacks[0], StopCallback):
+        handler.callbacks = [StopCallback(), *handler.callbacks]
+    link: StopCallback = handler.callbacks[0]
+    return link
 
 
 def attach(
@@ -103,124 +190,80 @@ def attach(
 ) -> None:
     """Make a `Trainer` build a `Scheduler` on its own optimizer, each time that it trains.
 
-    The run's length is known by then, so schedules can have lengths such as "100%" and "1 epoch",
-    and mistakes in them get a warning. Plateaus receive `metric_for_best_model`, or else the
-    evaluation loss, unless the trainer has a `PlateauCallback`.
-
     Args:
         trainer: A `Trainer`, or any subclass, that was given no scheduler.
         schedule: The rate: what `Scheduler` takes, or a function from the number of updates to it.
         relative: Whether `schedule` multiplies each group's rate, which is `learning_rate`.
         budget: A time, such as "4h", within which each `train` is to end.
-        control: A folder in which `schedgen scale` and `schedgen finish` leave requests.
+        control: A folder for the run's history, and for `schedgen scale` and `schedgen finish`.
         **others: The same for keys such as `weight_decay` and `beta1`.
     """
     _check_trainer(trainer)
-    given = {"schedule": schedule, **others}
-    options = {
-        "relative": check.flag("attach: relative", relative),
-        "budget": None if budget is None else check.duration("attach: budget", budget),
-        "control": None if control is None else controlling.prepare(control),
-    }
-    first_rate = trainer.args.learning_rate
+    given, options = (
+        {"schedule": schedule, **others},
+        read_options("attach", relative, budget, control),
+    )
+    at_first = {name: getattr(trainer.args, name, None) for name in _REPLACED}
 
     # A subclass, not a patched method: under DeepSpeed the scheduler is built by a trainer's copy.
     class Attached(type(trainer)):  # type: ignore[misc]
-        lr_scheduler: Any
-        _steps_per_epoch = None
+        lr_scheduler: Scheduler | None
 
-        def set_initial_training_values(self, args: Any, dataloader: Any, *rest: Any) -> Any:
-            values = super().set_initial_training_values(args, dataloader, *rest)
-            self._steps_per_epoch = values[1] if has_length(dataloader) else None
-            return values
-
-        def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Scheduler:
             if self.lr_scheduler is None:
-                run = _TrainerRun(num_training_steps, self._steps_per_epoch)
-                self.lr_scheduler = _build(self, optimizer or self.optimizer, given, options, run)
+                optimizer = optimizer or self.optimizer
+                ready = {k: _read(f"attach: {k}", v, num_training_steps) for k, v in given.items()}
+                if isinstance(decay := ready.get("weight_decay"), Schedule):
+                    ready["weight_decay"] = _for_decayed_groups(self, optimizer, decay)
+                own = {key: getattr(options, key) for key in ("relative", "budget", "control")}
+                self.lr_scheduler = Scheduler(optimizer, **own, **ready)
                 self._created_lr_scheduler = True  # so that the next `train` builds another
-                trainer_arguments.warn_of_unused(self.args, self.lr_scheduler, first_rate)
+                _check_arguments(self.args, at_first, self.lr_scheduler, num_training_steps)
             return self.lr_scheduler
 
-        def create_model_card(self, *args: Any, **kwargs: Any) -> Any:
-            result = super().create_model_card(*args, **kwargs)
+        def create_model_card(self, *args: object, **kwargs: object) -> None:
+            super().create_model_card(*args, **kwargs)
             if self.is_world_process_zero():
-                trainer_arguments.correct_model_card(
-                    self.args, schedule, self.lr_scheduler, relative
-                )
-            return result
+                _correct_model_card(self.args, ours([self.lr_scheduler]), relative)
 
     Attached.__name__ = Attached.__qualname__ = type(trainer).__name__
     trainer.__class__, trainer.lr_scheduler = Attached, None
-    if not any(isinstance(each, Stopper) for each in trainer.callback_handler.callbacks):
-        trainer.add_callback(StopCallback())
+    link_to(trainer)
 
 
 def _check_trainer(trainer: Trainer) -> None:
     if not isinstance(trainer, Trainer):
         raise check.refuse("attach: trainer", trainer, "is not a Trainer of Transformers.")
     deepspeed = getattr(trainer.accelerator.state, "deepspeed_plugin", None)
-    problem = None
     if int(__version__.partition(".")[0]) < 5:
-        warnings.warn(
-            f"attach: Transformers {__version__} is older than 5.0, so epochs, resuming and "
-            "budgets may go wrong. Upgrade it.",
-            stacklevel=3,
-        )
-    if trainer.lr_scheduler is not None and not trainer._created_lr_scheduler:
+        problem = f"needs Transformers 5.0 or later, and this is {__version__}. Upgrade it."
+    elif trainer.lr_scheduler is not None and not trainer._created_lr_scheduler:
         problem = "the trainer was given a scheduler. Pass optimizers=(optimizer, None)."
     elif "scheduler" in getattr(deepspeed, "deepspeed_config", ()):
         problem = 'the DeepSpeed config has a "scheduler", which would be used instead. Remove it.'
-    if problem:
-        raise ScheduleError(problem, function="attach")
+    else:
+        return
+    raise ScheduleError(problem, function="attach")
 
 
-class _TrainerRun(RunLength):
-    def epochs(self, count: float) -> float:
-        if self.steps_per_epoch is None:
-            raise ScheduleError(
-                "counts epochs, but the training data has no length. Give a number of steps, or a "
-                'percentage such as "10%".'
-            )
-        return super().epochs(count)
-
-
-def _build(
-    trainer: Trainer,
-    optimizer: Any,
-    given: dict[str, Given],
-    options: dict[str, Any],
-    run: RunLength,
-) -> Scheduler:
-    ready = {key: _read(f"attach: {key}", each, run) for key, each in given.items()}
-    if isinstance(decay := ready.get("weight_decay"), Schedule):
-        ready["weight_decay"] = _for_decayed_groups(trainer, optimizer, decay)
-    with within(run):
-        scheduler = Scheduler(optimizer, **options, **ready)
-    scheduler._adapts = True
-    _feed_plateaus(trainer, scheduler)
-    return scheduler
-
-
-def _read(name: str, source: Any, run: RunLength) -> Any:
+def _read(name: str, source: Any, steps: int) -> Any:
     if is_per_group(source):
-        return {group: _read(name, each, run) for group, each in source.items()}
+        return {group: _read(name, each, steps) for group, each in source.items()}
     if not callable(source) or hasattr(source, "to_generator"):  # thinc 9's schedules are callable
-        return read_schedule(name, source, run)
+        return read_schedule(name, source)
     try:
-        with within(run):
-            result = source(int(run.total()))
+        result = source(steps)
     except Exception as error:
         problem = f"failed as a function of the number of steps: {describe_error(error)}"
         raise check.refuse(name, source, problem) from error
-    return _read(name, result, run)
+    return _read(name, result, steps)
 
 
-_undecayed: weakref.WeakSet[Any] = weakref.WeakSet()
+_undecayed: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 """Optimizers that had no weight decay until a schedule gave them one."""
 
 
-def _for_decayed_groups(trainer: Any, optimizer: Any, decay: Schedule) -> Any:
+def _for_decayed_groups(trainer: Any, optimizer: Optimizer, decay: Schedule) -> PerGroup:
     """With its default `weight_decay=0`, only the names show which group `Trainer` would decay.
 
     A parameter outside the model, as in a loss of sentence-transformers, goes by its shape.
@@ -242,17 +285,37 @@ def _for_decayed_groups(trainer: Any, optimizer: Any, decay: Schedule) -> Any:
     return {index: decay if is_decayed else 0.0 for index, is_decayed in enumerate(decayed)}
 
 
-def _feed_plateaus(trainer: Trainer, scheduler: Scheduler) -> None:
-    modes = {t.mode for each in scheduler._schedules.values() for t in curve_of(each).trackers}
-    if not modes or any(isinstance(c, Reporter) for c in trainer.callback_handler.callbacks):
+def _check_arguments(
+    args: TrainingArguments, at_first: Mapping[str, object], scheduler: Scheduler, steps: int
+) -> None:
+    """The schedule takes the place of some arguments. A search over those would find nothing."""
+    run, defaults = scheduler.run, {each.name: each.default for each in dataclasses.fields(args)}
+    rates = [run.written[name] for name in run.running.rates]
+    is_used = run.options.relative
+    with contextlib.suppress(ScheduleError):  # then its epochs decide, and it cannot be told
+        rates = [rate.fit(steps, steps / 10) for rate in rates]
+        is_used |= any(math.isclose(peak(rate), args.learning_rate, rel_tol=0.01) for rate in rates)
+    for name in _REPLACED:
+        value, advice = getattr(args, name, None), "Leave it out, and put it in the schedule."
+        if name == "learning_rate":
+            advice = "For it to count, give the schedule a peak of 1, and pass relative=True."
+        if name == "learning_rate" and is_used:
+            continue
+        problem = f"{name}={getattr(value, 'value', value)} has no effect, as the schedule decides"
+        if value != at_first[name]:
+            raise ScheduleError(f"{problem}, so all trials are alike. {advice}", function="attach")
+        if value and value != defaults[name] and not any(curve_of(rate).lazy for rate in rates):
+            warnings.warn(f"attach: {problem}. {advice}", stacklevel=2)
+
+
+def _correct_model_card(args: TrainingArguments, found: list[Scheduler], relative: bool) -> None:
+    """Name the schedule, where the card lists arguments that were not used."""
+    if not (path := Path(args.output_dir or "", "README.md")).is_file():
         return
-    callback = PlateauCallback(trainer.args.metric_for_best_model or "eval_loss")
-    better = "max" if trainer.args.greater_is_better else "min"
-    if modes != {better}:
-        raise ScheduleError(
-            f"the plateaus would receive {callback.metric!r}, for which they need "
-            f"mode={better!r}. Set that mode, or metric_for_best_model, or give the trainer a "
-            "PlateauCallback with your metric.",
-            function="attach",
-        )
-    trainer.add_callback(callback)
+    unused = "lr_scheduler_warmup_\\w+" if relative else "lr_scheduler_warmup_\\w+|learning_rate"
+    text = re.sub(rf"(?m)^- ({unused}): .*\n", "", read_text(path))
+    line = "- lr_scheduler_type: schedgen"
+    for running in (scheduler.run.running for scheduler in found):
+        calls = (call_of(running.schedules[name]).public() for name in running.rates)
+        line += f", `{printable(', '.join(dict.fromkeys(calls))).replace('`', chr(39))}`"
+    write_text(path, re.sub(r"(?m)^- lr_scheduler_type: .*", lambda _: line, text), force=True)

@@ -8,14 +8,13 @@ import itertools
 import json
 import math
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._config.files import PathLike, check_output, read_text
-from .._config.reading import RATE_SECTION, entry, parse_text, read_config
+from .._config.files import PathLike, check_output, import_code, read_text
+from .._config.reading import RATE_SECTION, Section, entry, parse_text, read_config
 from .._config.writing import with_values
 from .._core.arguments import refuse
 from .._core.calls import fitted
@@ -27,7 +26,6 @@ from ..integrations.spacy.config import (
     SIZE_SECTION,
     component_blocks,
     find_callback,
-    find_logger,
     has_dropout_callback,
     has_foreign_layers,
     is_trained,
@@ -41,8 +39,18 @@ from ..integrations.spacy.training.setup import (
     read_spacy_config,
     setting_up,
 )
+from ..integrations.spacy.updates import nodes
 from ..recipes import inverse_sqrt
-from . import policy
+
+if TYPE_CHECKING:
+    from spacy.language import Language
+
+Settings = dict[str, Any]
+
+DEFAULT_RATE = 0.001  # spaCy's, for a config whose own cannot be read
+WARMUP = 0.1  # of the run. Scores were flat from 3% to 25%
+ENDLESS_WARMUP = 200  # steps, for a run with no end: spaCy's first evaluation after step 0
+_DECAY_EPOCHS = 6  # a decay over these came within half a point of early stopping on a parser
 
 
 @dataclass(frozen=True)
@@ -59,18 +67,22 @@ class Outline:
     trained: list[str]  # the components that are updated
     pretrained: list[str]  # those of them that are pretrained encoders
     own: dict[str, float]  # the config's value for each setting that can be searched
+    is_linear: bool = False  # whether all that it trains is a bag of words
 
 
 def outline(loop: Loop) -> Outline:
     nlp, config, run, optimizer = loop.nlp, loop.config, loop.length, loop.optimizer
     training = config["training"]
-    steps = length(run)
+    steps = run.limit()
     decay_steps = _decay_steps(run, steps)
     trained = [
         name
         for name, pipe in nlp.pipeline
         if getattr(pipe, "is_trainable", False) and is_trained(config, name)
     ]
+    layers = {
+        node.name for name in trained for node in nodes(nlp.get_pipe(name)) if node.param_names
+    }
     try:
         rate = fitted(build(entry(config, RATE_SECTION), RATE_SECTION), run)
         rates = rate.values(min(decay_steps or steps or 10_000, 10_000))
@@ -82,17 +94,14 @@ def outline(loop: Loop) -> Outline:
         decay_steps=decay_steps,
         eval_frequency=training["eval_frequency"],
         plain_sgd=not optimizer.b2,
-        mean_rate=mean if mean > 0 else policy.DEFAULT_RATE,
-        peak_rate=peak if peak > 0 else policy.DEFAULT_RATE,
+        mean_rate=mean if mean > 0 else DEFAULT_RATE,
+        peak_rate=peak if peak > 0 else DEFAULT_RATE,
         batch_size=entry(config, SIZE_SECTION),
         trained=trained,
         pretrained=[name for name in trained if _is_pretrained(config, name, nlp.get_pipe(name))],
         own=_own_settings(config, trained),
+        is_linear=layers == {"sparse_linear"},
     )
-
-
-def length(run: SpacyRun) -> int | None:
-    return None if run.updates() is None else int(run.total())
 
 
 def _decay_steps(run: SpacyRun, steps: int | None) -> int | None:
@@ -100,17 +109,17 @@ def _decay_steps(run: SpacyRun, steps: int | None) -> int | None:
     patience, every = (run.config["training"][key] for key in ("patience", "eval_frequency"))
     if patience <= 0 or run.max_epochs < 0 or (steps or math.inf) <= 2 * patience:
         return None
-    wanted: int = math.ceil(max(run.epochs(policy.DECAY_EPOCHS), patience) / every) * every
+    wanted: int = math.ceil(max(run.epochs(_DECAY_EPOCHS), patience) / every) * every
     return wanted if wanted + patience < (steps or math.inf) else None
 
 
-def _is_pretrained(config: Mapping[str, Any], name: str, pipe: Any) -> bool:
+def _is_pretrained(config: Section, name: str, pipe: Any) -> bool:
     """Whether it is a shared encoder that wraps a torch model which came with weights."""
     wraps = hasattr(pipe, "listening_components") and any(node.shims for node in pipe.model.walk())
     return wraps and (name in pretrained_encoders(config) or has_foreign_layers(config, name))
 
 
-def _own_settings(config: Mapping[str, Any], trained: list[str]) -> dict[str, float]:
+def _own_settings(config: Section, trained: list[str]) -> dict[str, float]:
     """A value that a schedule sets is left alone, except for spaCy's growing batch size."""
     size = entry(config, SIZE_SECTION)
     own = {
@@ -125,8 +134,6 @@ def _own_settings(config: Mapping[str, Any], trained: list[str]) -> dict[str, fl
     return {name: float(value) for name, value in own.items() if isinstance(value, (int, float))}
 
 
-Settings = dict[str, Any]
-
 _PLACES = {"rate": RATE_SECTION, "dropout": "training.dropout", "L2": "training.optimizer.L2"}
 _RIVALS = {"scale": "learn_rate", "learn_rate": "scale"}  # a component takes only one of the two
 
@@ -135,23 +142,21 @@ def rate_block(
     peak: float,
     total_steps: int | str | None,
     shape: str = "warmup_linear",
-    warmup: float = policy.WARMUP,
-) -> dict[str, Any]:
+    warmup: float = WARMUP,
+) -> Settings:
     """The block of a warmup and a decay. `warmup` is a fraction of the run."""
     if total_steps is None:  # a run with no end has nothing to decay towards
-        return inverse_sqrt(peak, policy.ENDLESS_WARMUP).to_config()
+        return inverse_sqrt(peak, ENDLESS_WARMUP).to_config()
     return {
         "@schedules": f"schedgen.{shape}.v1",
         "peak": peak,
         "warmup_steps": f"{warmup:.0%}",
-        **({"decay_steps": policy.WSD_DECAY} if shape == "wsd" else {}),
+        **({"decay_steps": "30%"} if shape == "wsd" else {}),
         "total_steps": total_steps,
     }
 
 
-def values_for(
-    config: Mapping[str, Any], settings: Mapping[str, Any], outline: Outline | None
-) -> dict[str, Any]:
+def values_for(config: Section, settings: Section, outline: Outline | None) -> Settings:
     """The values, by dotted name, that must change in `config`, which is not interpolated."""
     own = outline.own if outline else {}
     settings = {name: value for name, value in settings.items() if value != own.get(name)}
@@ -159,12 +164,10 @@ def values_for(
     if "steps" in settings:
         # A high peak scores badly until it has decayed, so patience could end the run too early.
         limits = {"training.max_steps": settings["steps"], "training.patience": 0}
-        if outline and settings["steps"] % outline.eval_frequency:  # or the end is not evaluated
-            limits["training.eval_frequency"] = settings["steps"]
         values |= {name: value for name, value in limits.items() if entry(config, name) != value}
     if "batch" in settings and outline:
         values |= _batch_size(config, outline.batch_size, settings["batch"])
-    components: dict[str, dict[str, Any]] = {}
+    components: dict[str, Settings] = {}
     for name, value in settings.items():
         key, _, component = name.partition(":")
         if component:
@@ -172,7 +175,7 @@ def values_for(
     return values | (_components(config, components) if components else {})
 
 
-def _batch_size(config: Mapping[str, Any], size: Any, factor: float) -> dict[str, Any]:
+def _batch_size(config: Section, size: Any, factor: float) -> Settings:
     if not isinstance(size, Mapping):
         return {SIZE_SECTION: max(round(size * factor), 1)}
     ends = {key: max(round(size[key] * factor), 1) for key in ("start", "stop")}
@@ -181,7 +184,7 @@ def _batch_size(config: Mapping[str, Any], size: Any, factor: float) -> dict[str
     return {f"{SIZE_SECTION}.{key}": value for key, value in ends.items()}
 
 
-def _components(config: Mapping[str, Any], wanted: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def _components(config: Section, wanted: dict[str, Settings]) -> Settings:
     found = find_callback(config, COMPONENTS)
     if found is None:
         block = {"@callbacks": COMPONENTS, "components": wanted}
@@ -196,18 +199,14 @@ def _components(config: Mapping[str, Any], wanted: dict[str, dict[str, Any]]) ->
     return values
 
 
-class TrialRun:
+class Probe:
     """An initialized model, which can be trained once. Nothing is saved or logged."""
 
-    def __init__(self, nlp: Any) -> None:
+    def __init__(self, nlp: Language) -> None:
         self._nlp, self._loop = nlp, Loop(nlp)
-        self._evaluate = self._loop.evaluate
 
     def outline(self) -> Outline:
         return outline(self._loop)
-
-    def length(self) -> int | None:
-        return length(self._loop.length)
 
     def losses(self, rates: Iterator[float] | None = None) -> Iterator[float]:
         """Each update's loss, without end. `rates` replaces the optimizer's rate.
@@ -215,9 +214,7 @@ class TrialRun:
         It is per word, because spaCy's losses are sums over batches of changing size.
         """
         loop = self._loop
-        epochs = min(loop.training["max_epochs"], 0)
-        loop.training.update(max_steps=0, max_epochs=epochs)
-        self._skip_evaluations()
+        loop.batches.open()
         if rates is not None:
             loop.optimizer.schedules["learn_rate"], loop.optimizer.learn_rate = rates, next(rates)
         # What a shared encoder reports as its loss is the size of its gradient.
@@ -225,51 +222,30 @@ class TrialRun:
         done = 0
         with explained("training failed"):
             try:
-                for done, (batch, info, _) in enumerate(loop.updates(), 1):  # noqa: B007
-                    losses = [loss for name, loss in info["losses"].items() if name not in encoders]
-                    info["losses"].clear()  # they add up until the next evaluation
+                while batch := loop.update(has_last_epoch=False):
+                    reported, loop.progress.losses, done = loop.progress.losses, {}, done + 1
+                    losses = [loss for name, loss in reported.items() if name not in encoders]
                     if not losses:
                         raise ScheduleError("no component reports a loss. Are they all frozen?")
                     yield float(sum(losses)) / max(sum(len(example) for example in batch), 1)
             except (ValueError, ArithmeticError) as error:
                 if isinstance(error, ScheduleError) or done < 10:
                     raise
-                yield from itertools.repeat(
-                    math.nan
-                )  # some components raise when their weights overflow
-
-    def scores(self, evaluate: bool = True) -> Iterator[float | None]:
-        """For each update, its dev score if it was evaluated. NaN if the run has diverged."""
-        if not evaluate:
-            self._skip_evaluations()
-        for _, info, is_best in self._loop.updates():
-            if not all(map(math.isfinite, info["losses"].values())):
-                yield math.nan
-            yield float(info["score"]) if evaluate and is_best is not None else None
-
-    def _skip_evaluations(self) -> None:
-        """The loop always evaluates step 0, so that gets a score of zero."""
-        metric = (find_logger(self._nlp.config.interpolate()) or ("", {}))[1].get("metric", "score")
-        self._loop.training.update(patience=0, eval_frequency=sys.maxsize)
-        self._loop.evaluate = lambda: (0.0, {metric: 0.0})
-
-    def score(self) -> float:
-        with self._nlp.use_params(self._loop.optimizer.averages):
-            return float(self._evaluate()[0])
+                yield from itertools.repeat(math.nan)  # some raise when their weights overflow
 
 
 @dataclass(frozen=True)
 class Job:
-    """The file is read once, as `text`. The fields are JSON values, to be sent to a process."""
+    """The file is read once, as `text`."""
 
     text: str  # verbatim
-    overrides: dict[str, Any]
+    overrides: Settings
     code: str | None
     gpu_id: int
 
     @classmethod
     def read(
-        cls, path: PathLike, overrides: Mapping[str, Any] | None, code: PathLike | None, gpu_id: int
+        cls, path: PathLike, overrides: Section | None, code: PathLike | None, gpu_id: int
     ) -> Job:
         if not isinstance(path, (str, os.PathLike)):
             raise refuse("config", path, "is not the path of a config file.")
@@ -287,16 +263,14 @@ class Job:
         values = json.loads(text.encode(errors="surrogateescape").decode(errors="replace"))
         return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
-    def values_for(
-        self, settings: Mapping[str, Any], outline: Outline | None = None
-    ) -> dict[str, Any]:
+    def values_for(self, settings: Section, outline: Outline | None = None) -> Settings:
         """The config values, by dotted name, that must change to give `settings`."""
         return values_for(parse_text(self.text, self.overrides), settings, outline)
 
-    def text_with(self, values: Mapping[str, Any]) -> str:
+    def text_with(self, values: Section) -> str:
         return with_values(self.text, values)
 
-    def changed(self, values: Mapping[str, Any]) -> Job:
+    def changed(self, values: Section) -> Job:
         """The job with `values`, which take precedence over the user's overrides."""
         replaced = tuple(f"{name}." for name in values)
         kept = {k: v for k, v in self.overrides.items() if not f"{k}.".startswith(replaced)}
@@ -307,11 +281,12 @@ class Job:
         seed = entry(parse_text(self.text, self.overrides).interpolate(), "training.seed")
         return self.changed({"training.seed": seed + more}) if more and seed is not None else self
 
-    def start(self) -> TrialRun:
+    def start(self) -> Probe:
         while gc.collect():  # a pipeline is full of cycles, and the last one may fill the GPU
             pass
-        with setting_up(self.code, self.gpu_id):
-            return TrialRun(initialize(parse_text(self.text, self.overrides), self.gpu_id))
+        import_code(self.code)
+        with setting_up(self.gpu_id):
+            return Probe(initialize(parse_text(self.text, self.overrides), self.gpu_id))
 
     def check_target(self, config: PathLike, output: PathLike) -> Path:
         """Find out before any training whether the result could be written."""

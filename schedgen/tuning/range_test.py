@@ -15,7 +15,21 @@ from .._core.curves import Array
 from ..errors import ScheduleError, brief
 from ..schedule import Schedule
 from ..shapes import ramp
-from . import policy
+
+# These were fitted to the measurements in docs/measurements.md.
+STEPS, START, END = 200, 1e-6, 100.0  # 25 updates a decade, from under Adam's rates to over SGD's
+COARSE_STEPS = 80  # for a pretrained encoder in `tune` and `--auto`, as it is slow
+NEW_LAYERS = 0.1  # on a frozen encoder they tolerate a far higher rate than is good for them
+_WINDOW = 10  # updates whose median loss is steady enough to tell divergence from noise
+_BAD_LOSSES = 3  # so many in a row that are not finite are divergence; fewer are a bad batch
+_SMOOTHING = 0.4  # decades of rate: enough that seeds agree on the valley within a factor of 1.5
+_NEAR_BOTTOM = 0.03  # of the valley's depth. Its floor is flat, and the low end of it is safer
+_SHORT_RUN = 200  # steps. The best peak of a longer run fell by about the square root of its length
+_MEASURED = 300, 1800  # the steps of the shortest and the longest run that showed this
+_PLAIN_SGD = 5.0  # it trains best well past its valley, where Adam does not
+_OVER_MEAN_RATE = 2.0  # a linear warmup and decay then keep the config's own mean rate
+_UNDER_VALLEY = 20  # but a rate that is this many times under the valley is too low to keep
+_MOST_STEPS = 5000
 
 
 def significant(value: float) -> float:
@@ -24,16 +38,16 @@ def significant(value: float) -> float:
 
 def has_diverged(losses: Sequence[float]) -> bool:
     """Whether the loss is now well above both its lowest value and its first values."""
-    if len(losses) < 2 * policy.WINDOW:
+    if len(losses) < 2 * _WINDOW:
         return False
-    levels = np.median(np.lib.stride_tricks.sliding_window_view(losses, policy.WINDOW), axis=1)
-    first = losses[: policy.WINDOW]
+    levels = np.median(np.lib.stride_tricks.sliding_window_view(losses, _WINDOW), axis=1)
+    first = losses[:_WINDOW]
     return bool(levels[-1] > max(2 * levels.min(), 1.5 * np.mean(first), np.max(first)))
 
 
 def _weights(rates: Array) -> Array:
     x = np.log10(rates)
-    weights = np.exp(-0.5 * (np.subtract.outer(x, x) / policy.SMOOTHING) ** 2)
+    weights = np.exp(-0.5 * (np.subtract.outer(x, x) / _SMOOTHING) ** 2)
     normalised: Array = weights / weights.sum(axis=1, keepdims=True)
     return normalised
 
@@ -43,15 +57,13 @@ def smooth(rates: Array, losses: Array) -> Array:
     if not len(losses):
         return losses
     # One exploded loss must not lift the valley beside it.
-    smoothed: Array = _weights(rates) @ np.minimum(
-        losses, 3 * np.abs(losses[: policy.WINDOW]).max()
-    )
+    smoothed: Array = _weights(rates) @ np.minimum(losses, 3 * np.abs(losses[:_WINDOW]).max())
     return smoothed
 
 
 def find_valley(rates: Array, losses: Array, diverged: bool) -> tuple[float | None, str]:
     """The lowest rate at which the smoothed loss is near its minimum, and the reason in words."""
-    if len(losses) < 2 * policy.WINDOW:
+    if len(losses) < 2 * _WINDOW:
         return None, (
             f"No suggestion: the loss diverged after {len(losses)} updates. Set a lower start."
         )
@@ -59,7 +71,7 @@ def find_valley(rates: Array, losses: Array, diverged: bool) -> tuple[float | No
     bottom = int(smoothed.argmin())
     level = float(np.median(smoothed[: max(bottom // 2, 1)]))
     depth = level - smoothed[bottom]
-    before = slice(max(bottom + 1, policy.WINDOW))
+    before = slice(max(bottom + 1, _WINDOW))
     noise = np.std((losses - smoothed)[before]) * np.linalg.norm(_weights(rates)[bottom])
     if depth <= max(0.05 * abs(level), 4 * noise):
         return None, (
@@ -70,28 +82,33 @@ def find_valley(rates: Array, losses: Array, diverged: bool) -> tuple[float | No
         return None, (
             f"No suggestion: the loss had not turned up by {rates[-1]:.3g}. Set a higher end."
         )
-    rate = float(rates[(smoothed <= smoothed[bottom] + policy.NEAR_BOTTOM * depth).argmax()])
+    rate = float(rates[(smoothed <= smoothed[bottom] + _NEAR_BOTTOM * depth).argmax()])
     return rate, f"The loss falls from {level:.3g} to {smoothed[bottom]:.3g} at about {rate:.2g}."
 
 
-def peak_for(valley: float, steps: int | None, plain_sgd: bool = False) -> float:
-    """The peak for a whole run of `steps`, from the rate that was best for a few updates."""
-    shorter = math.sqrt(min(policy.SHORT_RUN / (steps or policy.SHORT_RUN), 1))
-    return significant(valley * shorter * (policy.PLAIN_SGD if plain_sgd else 1))
+def peak_for(valley: float, steps: int | None, plain_sgd: bool = False) -> tuple[float, str]:
+    """The peak for a whole run of `steps`, from the best rate for a few updates, and why."""
+    shorter, why = math.sqrt(min(_SHORT_RUN / (steps or _SHORT_RUN), 1)), ""
+    if shorter < 1:
+        why += f" A longer run needs a lower peak, so that is multiplied by {shorter:.2g}."
+    if plain_sgd:
+        why += f" Plain SGD trains best at {_PLAIN_SGD:g} times that."
+    if steps and not _MEASURED[0] / 3 <= steps <= _MEASURED[1] * 3:
+        why += (
+            f" The rule was measured on runs of {_MEASURED[0]} to {_MEASURED[1]:,} steps, so take "
+            "this peak as a first guess."
+        )
+    return significant(valley * shorter * (_PLAIN_SGD if plain_sgd else 1)), why
 
 
-def peak_in_place_of(mean_rate: float, valley: float, plain_sgd: bool = False) -> float:
-    """The peak of a decay that replaces a run with early stopping.
-
-    Over several epochs the valley only bounds the best peak, so the config's own rate counts too.
-    """
-    highest = peak_for(valley, None, plain_sgd)
-    return significant(
-        min(max(policy.OVER_MEAN_RATE * mean_rate, highest / policy.UNDER_VALLEY), highest)
+def peak_in_place_of(mean_rate: float, valley: float, plain_sgd: bool = False) -> tuple[float, str]:
+    """The peak of a decay that replaces a run with early stopping, and why."""
+    highest, _ = peak_for(valley, None, plain_sgd)
+    peak = significant(min(max(_OVER_MEAN_RATE * mean_rate, highest / _UNDER_VALLEY), highest))
+    return peak, (
+        f" Over several epochs that is only an upper limit, so the peak is twice the config's own "
+        f"mean rate, kept between {highest / _UNDER_VALLEY:.2g} and {highest:g}."
     )
-
-
-_MOST_STEPS = 5000
 
 
 @dataclass(frozen=True)
@@ -104,14 +121,14 @@ class LossCurve:
 
 @dataclass(frozen=True)
 class Sweep:
-    steps: int = policy.STEPS
-    start: float = policy.START
-    end: float = policy.END
+    steps: int = STEPS
+    start: float = START
+    end: float = END
     out_of_time: Callable[[], bool] = lambda: False
 
     @classmethod
-    def checked(cls, function: str, steps: Any, start: Any, end: Any) -> Sweep:
-        steps = check.whole(f"{function}: steps", steps, least=2 * policy.WINDOW)
+    def checked(cls, function: str, steps: int, start: float, end: float) -> Sweep:
+        steps = check.whole(f"{function}: steps", steps, least=2 * _WINDOW)
         start = check.positive(f"{function}: start", start)
         end = check.positive(f"{function}: end", end)
         if steps > _MOST_STEPS:
@@ -123,7 +140,7 @@ class Sweep:
     def rates(self) -> Schedule:
         return ramp(self.start, self.end, self.steps - 1, shape="geometric")
 
-    def measure(self, update: Callable[[float], Any]) -> LossCurve:
+    def measure(self, update: Callable[[float], object]) -> LossCurve:
         """A lone loss that is not finite is left out."""
         rates, losses, bad = [], [], 0
         with warnings.catch_warnings():
@@ -134,7 +151,7 @@ class Sweep:
                 if not bad:
                     rates.append(rate)
                     losses.append(loss)
-                diverged = bad >= policy.BAD_LOSSES or has_diverged(losses)
+                diverged = bad >= _BAD_LOSSES or has_diverged(losses)
                 if diverged or self.out_of_time():
                     break
         found = find_valley(np.array(rates), np.array(losses), diverged or bool(bad))

@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import statistics
+import tempfile
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
 
 from .._config.files import PathLike, check_output, read_text, write_text
-from .._config.reading import plain_text
+from .._config.reading import Section, parse_text, plain_text
 from .._core import arguments as check
+from .._core.state import State
+from .._run import RunFolder
 from ..errors import ScheduleError, need
-from . import policy
-from ._search.records import Record, baseline_of
-from .jobs import Job
-from .suggestions import OnProgress
+from ..integrations.spacy.training import FEWEST_SEEDS, Child, interval, snapshot, train
+from .jobs import Job, Settings
+from .range_test import COARSE_STEPS, Sweep
+from .spaces import SEARCHES, Space, searches_in
+from .suggestions import OnProgress, for_pipeline
 
 if TYPE_CHECKING:
-    from ._search.runner import Runner
+    import optuna
+    from optuna.trial import FrozenTrial
+
+T = TypeVar("T")
+
+_TRIALS = 7  # without a budget
+_RUNS = 8  # that a budget must hold: the range test, the baseline, a trial, and five repeats
+_RANGE_TESTS = 0.25  # of the budget, at most
+_LARGER = 1.5  # a run that was cut short is made again once it can have this much more time
 
 
 @dataclass(frozen=True)
@@ -37,11 +53,11 @@ class Trial:
         changes: The config values that it changed, by dotted name. The baseline has none.
         steps: Its last step.
         seconds: How long it took, start-up included.
-        short: Whether it was a short run, which only serves to compare rates.
-        stopped: Whether it was stopped before its end to save time.
+        short: Whether it was one of the short runs that studies of version 2 and 3 hold.
+        stopped: Whether the budget cut it short.
         others: Its other settings that differ from the config's: "dropout", "L2", and the factors
             "batch" and "scale:COMPONENT".
-        repeats: A finalist's scores with other seeds.
+        repeats: Its scores with other seeds.
     """
 
     number: int
@@ -50,7 +66,7 @@ class Trial:
     shape: str | None = None
     peak: float | None = None
     warmup: float | None = None
-    changes: dict[str, Any] = field(default_factory=dict, hash=False)
+    changes: Settings = field(default_factory=dict, hash=False)
     steps: int | None = None
     seconds: float | None = None
     short: bool = False
@@ -67,7 +83,7 @@ class Search:
         trials: Every trial in the study, but for repeats and those that a smaller budget cut short.
         baseline: The trial with the config as it was given.
         best: The trial that was written, or `None` if none was better beyond the noise.
-        noise: The standard deviation of a score between seeds, as far as it is known.
+        noise: The standard deviation of a score between seeds, if repeats have shown it.
         time_needed: If the budget was too small for a sound verdict, the seconds that would do.
     """
 
@@ -85,7 +101,7 @@ def tune(
     trials: int | None = None,
     budget: float | str | None = None,
     search: str | Collection[str] | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Section | None = None,
     storage: str | None = None,
     study: str = "schedgen",
     force: bool = False,
@@ -102,7 +118,7 @@ def tune(
         config: The path of the config. It is never changed.
         output: The config to write.
         trials: The most settings to try besides the baseline. Without a budget, 7 by default. The
-            finalists' repeats with other seeds come on top.
+            repeats with other seeds come on top.
         budget: The time for this call: seconds, or text such as "90s", "30m" or "2h". Without
             one, only the rate is searched, and every run is a full one.
         search: With a budget, what to search: any of "rate", "components", "dropout", "L2",
@@ -118,85 +134,274 @@ def tune(
     """
     began = time.monotonic()
     need("optuna", "tune")
-    from ._search.runner import Runner
-    from ._search.spaces import searches_in
-    from ._search.studies import open_study
+    from . import studies
 
-    job, report = Job.read(config, overrides, code, gpu_id), progress or (lambda *_: None)
-    most = math.inf if budget is not None else policy.TRIALS
+    job = Job.read(config, overrides, code, gpu_id)
+    most = _TRIALS if budget is None else math.inf
     most = most if trials is None else check.whole("tune: trials", trials, least=1)
     if search is not None and budget is None:
         raise check.refuse("tune: search", search, "needs a budget, such as --budget 30m.")
     seconds = math.inf if budget is None else check.duration("tune: budget", budget)
-    runner = Runner(job, began, seconds, None if search is None else searches_in(search))
+    named = None if search is None else searches_in(search)
+    names = named or (["rate"] if budget is None else list(SEARCHES))
     target = job.check_target(config, output)
-    identity = {"config": job.fingerprint(), **({"search": runner.search} if runner.timed else {})}
-
-    def train(trial: Record, records: list[Record]) -> dict[str, Any]:
-        return runner.train(trial, records, partial(report, _describe(trial)))
-
-    def finished(record: Record) -> None:
-        if on_trial is not None and not record.repeat:
-            on_trial(_trial(record, runner), max(runner.left, 0) if runner.timed else None)
-
-    def check_overwriting() -> None:
-        """Without `force`, only what this study wrote, in any of its workers, is overwritten."""
-        if target.exists() and not force:
-            ours = map(plain_text, runner.texts(shared.records()))
-            check_output(target, force=read_text(target) in ours)
-
-    with open_study(storage or Path(f"{target.absolute()}.db"), study, identity) as shared:
-        if shared.note("survey") is None:
+    corpora = parse_text(job.text, job.overrides).interpolate().get("corpora", {})
+    identity: State = {"config": job.fingerprint(), "data": snapshot.files_digest(corpora)}
+    if budget is not None:
+        identity["search"] = names
+    with studies.open_study(storage or Path(f"{target.absolute()}.db"), study, identity) as shared:
+        worker = _Worker(shared, job, began, seconds, progress or (lambda *_: None))
+        if "survey" not in shared.user_attrs:
             check_output(target, force=force)
-        runner.begin(shared, most, report)
-        check_overwriting()
-        shared.work(runner.choose, train, finished, runner.deadline)
-        result = _result(runner.current(shared.records()), runner)
+        worker.begin(names, named or [])
+        worker.check_overwriting(target, force)
+        worker.work(most, on_trial or (lambda *_: None))
+        result = worker.result()
         if result.best is not None:
-            check_overwriting()
+            worker.check_overwriting(target, force)
             write_text(target, job.text_with(result.best.changes), force=True)
     return result
 
 
-def _describe(trial: Record) -> str:
-    """A trial and its rate, in a few words."""
-    own = trial.settings
-    rate = f"{own['shape']}, peak {own['peak']:g}" if "peak" in own else "your own schedule"
-    return f"trial {trial.number}: {rate}{', with another seed' if trial.repeat else ''}"
+def _survey(job: Job, seconds: float, has_components: bool) -> State:
+    """In a child: where the search starts."""
+    deadline = time.monotonic() + seconds
+    sweep = Sweep(out_of_time=lambda: time.monotonic() > deadline)
+    fine_tuning = replace(sweep, steps=COARSE_STEPS) if has_components else None
+    found = for_pipeline(job, sweep, lambda *_: None, fine_tuning, own_length=seconds == math.inf)
+    peak = found.main.peak or found.outline.peak_rate
+    return {"outline": asdict(found.outline), "peak": peak, "scales": found.scales()}
 
 
-def _trial(record: Record, runner: Runner, repeats: Sequence[Record] = ()) -> Trial:
-    settings, own = record.settings, runner.survey.outline.own
-    return Trial(
-        record.number,
-        record.score,
-        record.problem,
-        settings.get("shape"),
-        settings.get("peak"),
-        settings.get("warmup"),
-        changes=runner.values(settings),
-        steps=record.steps,
-        seconds=record.seconds,
-        short="short" in settings,
-        stopped=record.stopped,
-        others={k: settings[k] for k, v in own.items() if settings.get(k, v) != v},
-        repeats=[each.score for each in repeats if each.score is not None],
+def _train(job: Job, folder: Path, seconds: float) -> State:
+    """In a child: one run, without the user's logger."""
+    job = job.changed({"training.logger": {"@loggers": "spacy.ConsoleLogger.v1"}})
+    write_text(folder / "config.cfg", job.text, force=False)
+    run = train(
+        folder / "config.cfg",
+        folder / "run",
+        overrides=job.overrides,
+        gpu_id=job.gpu_id,
+        code=job.code,
+        budget=seconds if seconds < math.inf else None,
+        spent=time.process_time(),
     )
+    if run.signal is not None:
+        raise ScheduleError("crashed: a signal stopped it.")
+    is_cut = any(change.get("by") == "clock" for change in run.changes)
+    return {"score": run.best[1], "steps": run.step, "stopped": is_cut}
 
 
-def _result(records: list[Record], runner: Runner) -> Search:
-    baseline = baseline_of(records)
-    if baseline is None or all(record.score is None for record in records):
-        if baseline is None or baseline.problem is None or baseline.timed_out:
-            raise ScheduleError("the budget ran out before the first trial ended. Give more time.")
-        raise ScheduleError(f"every trial failed. With your own schedule: {baseline.problem}")
-    finalists = runner.planner.finalists(records)
-    trials = {r.number: _trial(r, runner, finalists.repeats(r)) for r in records if not r.repeat}
-    best = finalists.winner()
-    return Search(
-        list(trials.values()),
-        trials[baseline.number],
-        trials[best.number] if best else None,
-        finalists.noise(),
-        runner.time_needed(records),
-    )
+class _Worker:
+    """One process's part in a study. A trial's `candidate` is its settings, or `None`."""
+
+    def __init__(
+        self, study: optuna.Study, job: Job, began: float, budget: float, report: OnProgress
+    ) -> None:
+        self._study, self._job, self._budget, self._report = study, job, budget, report
+        self._deadline = began + budget - min(0.05 * budget, 2)  # to write the result
+        self._longest = budget / _RUNS
+
+    @property
+    def _left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _call(self, call: Callable[[], T], seconds: float, show: Callable[[], None]) -> T:
+        deadline = min(time.monotonic() + seconds, self._deadline)
+        with contextlib.closing(Child(call)) as child:
+            while not child.has_ended(wait=0.2):
+                if time.monotonic() > deadline:
+                    raise ScheduleError("timed out.")
+                show()
+            return child.result()
+
+    def begin(self, names: list[str], required: list[str]) -> None:
+        from .studies import upgrade
+
+        if "survey" not in self._study.user_attrs:
+            call = partial(_survey, self._job, _RANGE_TESTS * self._budget, "components" in names)
+            try:
+                found = self._call(call, math.inf, partial(self._report, "range test", 0, 0))
+            except ScheduleError as error:
+                more = " Give a larger budget." if self._left <= 0 else ""
+                raise ScheduleError(f"the range test failed: {error}{more}") from None
+            Space(found, names, required).check_length(self._budget < math.inf)
+            if "survey" not in self._study.user_attrs:  # or another worker was first
+                self._study.set_user_attr("survey", found)
+        self._survey = upgrade(self._study.user_attrs["survey"])
+        self._space = Space(self._survey, names, required)
+
+    def _runs(self) -> dict[tuple[str, int], FrozenTrial]:
+        """By settings and seed. If two workers made the same run, the first counts."""
+        from .studies import live_trials
+
+        runs: dict[tuple[str, int], FrozenTrial] = {}
+        for trial in live_trials(self._study):
+            own = trial.user_attrs
+            was_cut = own.get("stopped") or own.get("problem", "").startswith("timed out")
+            is_outdated = was_cut and self._longest > _LARGER * own.get("limit", math.inf)
+            if not is_outdated and trial.number not in self._survey["outdated"]:
+                runs.setdefault(
+                    _key(own.get("candidate", trial.number), own.get("repeat", 0)), trial
+                )
+        return runs
+
+    def _next(self, runs: dict[tuple[str, int], FrozenTrial], most: float) -> State | None:
+        """The attributes of the next trial, which are empty for one of TPE's choosing."""
+        if _key(None) not in runs:
+            return {"candidate": None}
+        tried = [trial for (_, repeat), trial in runs.items() if not repeat]
+        best = _best(runs)
+        repeats = [
+            {"candidate": candidate, "repeat": repeat}
+            for repeat in range(1, FEWEST_SEEDS + 1)
+            for candidate in ([best.user_attrs["candidate"], None] if best else [])
+            if _key(candidate, repeat) not in runs and (candidate or repeat < FEWEST_SEEDS)
+        ]
+        times = [
+            trial.user_attrs["seconds"] for trial in runs.values() if "seconds" in trial.user_attrs
+        ]
+        each = 1.1 * statistics.fmean(times or [0])
+        has_room = self._left > each * (2 * FEWEST_SEEDS if len(tried) > 1 else 1)
+        if len(tried) <= most and has_room:
+            first = [c for c in self._space.first() if _key(c) not in runs]
+            return {"candidate": first[0]} if first else {}
+        is_settled = all(trial.state.is_finished() for trial in tried)
+        return repeats[0] if repeats and is_settled and self._left > each / 2 else None
+
+    def work(self, most: float, on_trial: Callable[[Trial, float | None], None]) -> None:
+        """Run trials until none is left, here or in another worker."""
+        from optuna.exceptions import UpdateFinishedTrialError
+
+        from .studies import watch
+
+        def announce(_: optuna.Study, trial: FrozenTrial) -> None:
+            if not trial.user_attrs.get("repeat"):
+                left = None if self._budget == math.inf else max(self._left, 0)
+                on_trial(self._trial(trial, []), left)
+
+        watched: set[int] = set()
+        while self._left > 0:
+            runs = self._runs()
+            unfinished = [trial for trial in runs.values() if not trial.state.is_finished()]
+            is_queued = any(trial.state.name == "WAITING" for trial in unfinished)
+            planned = {} if is_queued else self._next(runs, most)
+            if planned is None and not unfinished:
+                return
+            if planned:
+                self._study.enqueue_trial(self._space.params(planned["candidate"]), planned)
+            if planned is not None:
+                with contextlib.suppress(UpdateFinishedTrialError):  # given up while we slept
+                    self._study.optimize(self._run, 1, catch=[ScheduleError], callbacks=[announce])
+                continue
+            for trial in [trial for trial in unfinished if trial.number not in watched]:
+                watched.add(trial.number)
+                watch(self._study, trial)
+            time.sleep(0.5)
+
+    def _run(self, trial: optuna.Trial) -> float:
+        settings, repeat = trial.user_attrs.get("candidate", {}), trial.user_attrs.get("repeat", 0)
+        if settings is not None and not repeat:
+            suggested = self._space.suggest(trial)  # so that TPE learns from the first ones too
+            trial.set_user_attr("candidate", settings := settings or suggested)
+        job = self._job.changed(self._space.values(self._job, settings)).reseeded(repeat)
+        began, seconds = time.monotonic(), min(self._longest, self._left - 1)
+        if seconds < math.inf:
+            trial.set_user_attr("limit", seconds)
+        with tempfile.TemporaryDirectory() as folder:
+
+            def show() -> None:
+                status = RunFolder(Path(folder, "run")).read_status()
+                name = f"trial {trial.number}{', with another seed' if repeat else ''}"
+                self._report(name, status.get("step", 0), status.get("last_step") or 0)
+
+            try:
+                call = partial(_train, job, Path(folder), max(seconds, 1))
+                found = self._call(call, 1.5 * seconds + 5, show)
+            except ScheduleError as error:
+                trial.set_user_attr("problem", str(error).partition(". Start again")[0])
+                raise
+        for key, value in (found | {"seconds": time.monotonic() - began}).items():
+            trial.set_user_attr(key, value)
+        return float(found["score"])
+
+    def _trial(self, trial: FrozenTrial, repeats: list[float]) -> Trial:
+        own, settings = trial.user_attrs, trial.user_attrs.get("candidate") or {}
+        usual = self._space.outline.own
+        return Trial(
+            trial.number,
+            trial.value,
+            own.get("problem"),
+            settings.get("shape"),
+            settings.get("peak"),
+            settings.get("warmup"),
+            changes=self._space.values(self._job, settings),
+            steps=own.get("steps"),
+            seconds=own.get("seconds"),
+            short="short" in settings,
+            stopped=own.get("stopped", False),
+            others={
+                k: settings[k] for k, value in usual.items() if settings.get(k, value) != value
+            },
+            repeats=repeats,
+        )
+
+    def result(self) -> Search:
+        """The best of many trials is partly the luckiest, so it is judged by its repeats alone."""
+        runs = self._runs()
+        trials = {
+            trial.number: self._trial(trial, _repeats(runs, settings))
+            for (settings, repeat), trial in runs.items()
+            if not repeat
+        }
+        baseline = trials[runs[_key(None)].number] if _key(None) in runs else None
+        if baseline is None or all(trial.score is None for trial in trials.values()):
+            if baseline is None or baseline.problem is None:
+                raise ScheduleError("the budget ran out before a trial ended. Give more time.")
+            raise ScheduleError(f"every trial failed. With your own config: {baseline.problem}")
+        finalist = _best(runs)
+        best = trials[finalist.number] if finalist else None
+        ours, theirs = best.repeats if best else [], [baseline.score or 0.0, *baseline.repeats]
+        can_tell = min(len(ours), len(theirs)) >= FEWEST_SEEDS
+        wins = can_tell and interval(np.array([ours]).T, np.array([theirs]).T)[0] > 0
+        spreads = [statistics.variance(scores) for scores in (ours, theirs) if len(scores) > 1]
+        noise = math.sqrt(statistics.fmean(spreads)) if spreads else None
+        is_short = baseline.stopped or len(trials) < 2 or (best is not None and not can_tell)
+        needed = 2 * self._budget if is_short and self._budget < math.inf else None
+        return Search(list(trials.values()), baseline, best if wins else None, noise, needed)
+
+    def check_overwriting(self, target: Path, force: bool) -> None:
+        """Without `force`, only what this study wrote, in any of its workers, is overwritten."""
+        if target.exists() and not force:
+            tried = filter(None, (t.user_attrs.get("candidate") for t in self._study.trials))
+            ours = (
+                plain_text(self._job.text_with(self._space.values(self._job, settings, total)))
+                for settings in tried
+                for total in ("100%", self._survey.get("total_steps", "100%"))
+            )
+            check_output(target, force=read_text(target) in ours)
+
+
+def _key(candidate: object, repeat: int = 0) -> tuple[str, int]:
+    return repr(sorted(candidate.items()) if isinstance(candidate, dict) else candidate), repeat
+
+
+def _best(runs: dict[tuple[str, int], FrozenTrial]) -> FrozenTrial | None:
+    """The full run with the highest score, if that is higher than the baseline's."""
+    full = [
+        trial
+        for (_, repeat), trial in runs.items()
+        if not repeat and "short" not in (trial.user_attrs.get("candidate") or {})
+    ]
+    best = max(full, key=lambda trial: trial.value or 0.0)
+    return best if best.value and best.user_attrs.get("candidate") else None
+
+
+def _repeats(runs: dict[tuple[str, int], FrozenTrial], settings: str) -> list[float]:
+    """One that failed counts as 0, unless it only ran out of time."""
+    return [
+        trial.value or 0.0
+        for (own, repeat), trial in runs.items()
+        if own == settings and repeat and trial.state.is_finished()
+        if not trial.user_attrs.get("problem", "").startswith("timed out")
+    ]

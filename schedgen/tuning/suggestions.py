@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._config.files import PathLike, check_output, write_text
-from .._config.reading import RATE_SECTION
+from .._config.reading import RATE_SECTION, Section
 from .._config.writing import format_block
 from .._core import arguments as check
 from ..analysis import pictures as figures
 from ..errors import ScheduleError, suggest
-from . import policy
 from .jobs import Job, Outline, Settings, rate_block
-from .policy import END, START, STEPS
 from .range_test import (
+    END,
+    NEW_LAYERS,
+    START,
+    STEPS,
     LossCurve,
     Sweep,
     peak_for,
@@ -30,6 +32,11 @@ from .range_test import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_KEEP_EARLY_STOPPING = (
+    " No suggestion: a bag of words overfits before a decay can help it. Keep the constant rate "
+    "and early stopping."
+)
 
 
 @dataclass(frozen=True)
@@ -56,20 +63,21 @@ class RangeTest:
     losses: list[float]
     smoothed: list[float]
     components: dict[str, RangeTest] = field(default_factory=dict)
-    changes: dict[str, Any] = field(default_factory=dict)
+    changes: Settings = field(default_factory=dict)
 
-    def plot(self, output: PathLike | None = None) -> Figure:
+    def plot(self, output: PathLike | None = None, force: bool = False) -> Figure:
         """Plot the loss against the rate.
 
         Args:
             output: A .png, .svg or .pdf file to save it to.
+            force: Replace a file that is not a plot of schedgen's.
         """
         tests = {"learn_rate": self} | {f"rate of {n}": t for n, t in self.components.items()}
         figure = figures.new_figure(7, 3.6 * len(tests))
         for row, (label, test) in enumerate(tests.items(), 1):
             test._draw(figure.add_subplot(len(tests), 1, row), label)
         if output is not None:
-            figures.check_picture(output)
+            figures.check_picture(output, force)
             figures.save_figure(figure, output)
         return figure
 
@@ -81,14 +89,14 @@ class RangeTest:
                 self.peak, color="C1", linestyle=":", label=f"suggested peak: {self.peak:g}"
             )
         axes.set_xscale("log")
-        if self.smoothed and min(self.smoothed) >= 0 < self.smoothed[0]:
+        if self.smoothed and min(self.smoothed) >= 0 and self.smoothed[0] > 0:
             axes.set_ylim(0, 2 * self.smoothed[0])
         figures.style(axes, label, "loss")
         axes.legend(frameon=False, loc="lower left")
 
 
 def sweep(
-    update: Callable[[float], Any],
+    update: Callable[[float], object],
     *,
     steps: int = STEPS,
     start: float = START,
@@ -112,9 +120,8 @@ def sweep(
     if total_steps is not None:
         total_steps = check.whole("sweep: total_steps", total_steps, least=1)
     curve = rising.measure(update)
-    result = _result(
-        Reading(curve, curve.valley and peak_for(curve.valley, total_steps)), total_steps
-    )
+    found = Reading(curve, *peak_for(curve.valley, total_steps)) if curve.valley else Reading(curve)
+    result = _result(found, total_steps)
     if result.peak is None:
         return result
     block = rate_block(result.peak, total_steps)
@@ -124,7 +131,7 @@ def sweep(
 def find_lr(
     config: PathLike,
     *,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Section | None = None,
     steps: int = STEPS,
     start: float = START,
     end: float = END,
@@ -165,7 +172,7 @@ def find_lr(
 
 
 def _result(found: Reading, total_steps: int | None) -> RangeTest:
-    curve, reason = found.curve, found.curve.reason
+    curve, reason = found.curve, found.curve.reason + found.why
     if found.peak is not None:
         run = f"{total_steps:,} steps" if total_steps else "a run with no set end"
         reason += f" Suggested peak for {run}: {found.peak:g}."
@@ -194,7 +201,8 @@ OnProgress = Callable[[str, int, int], None]
 @dataclass(frozen=True)
 class Reading:
     curve: LossCurve
-    peak: float | None
+    peak: float | None = None
+    why: str = ""  # the peak differs from the valley
 
 
 @dataclass(frozen=True)
@@ -220,7 +228,7 @@ def measure(
 
     def update(_: float) -> float:
         loss = next(losses)
-        progress(f"range test{name and f' of {name}'}", next(counts), sweep.steps)
+        progress(f"range test of {name}" if name else "range test", next(counts), sweep.steps)
         return loss
 
     return sweep.measure(update)
@@ -243,9 +251,11 @@ def for_pipeline(
         del run
         return for_fine_tuning(job, outline, fine_tuning, progress)
     curve = measure(run.losses(sweep.rates()), sweep, progress)
+    if curve.valley and outline.decay_steps and outline.is_linear:
+        return Suggestion(outline, Reading(curve, None, _KEEP_EARLY_STOPPING))
     if curve.valley and outline.decay_steps:
-        peak = peak_in_place_of(outline.mean_rate, curve.valley, outline.plain_sgd)
-        return Suggestion(outline, Reading(curve, peak))
+        found = peak_in_place_of(outline.mean_rate, curve.valley, outline.plain_sgd)
+        return Suggestion(outline, Reading(curve, *found))
     return Suggestion(outline, _reading(curve, outline))
 
 
@@ -255,7 +265,7 @@ def for_fine_tuning(job: Job, outline: Outline, sweep: Sweep, progress: OnProgre
     run = job.changed(job.values_for(frozen)).start()
     curve = measure(run.losses(sweep.rates()), sweep, progress, "the new layers")
     del run
-    rest = _reading(curve, outline, policy.NEW_LAYERS)
+    rest = _reading(curve, outline, NEW_LAYERS)
     encoders = {}
     for name in outline.pretrained if rest.peak else ():
         curve = _of_component(job, name, frozen | {"rate": rest.peak}, sweep, progress)
@@ -274,7 +284,7 @@ def for_component(job: Job, name: str, sweep: Sweep, progress: OnProgress) -> Su
         )
     is_new = bool(outline.pretrained) and name not in outline.pretrained
     curve = _of_component(job, name, {}, sweep, progress)
-    return Suggestion(outline, _reading(curve, outline, policy.NEW_LAYERS if is_new else 1))
+    return Suggestion(outline, _reading(curve, outline, NEW_LAYERS if is_new else 1))
 
 
 def _of_component(
@@ -286,10 +296,12 @@ def _of_component(
 
 
 def _reading(curve: LossCurve, outline: Outline, factor: float = 1) -> Reading:
+    if not curve.valley:
+        return Reading(curve)
     steps = outline.decay_steps or outline.steps
-    return Reading(
-        curve, curve.valley and peak_for(curve.valley * factor, steps, outline.plain_sgd)
-    )
+    peak, why = peak_for(curve.valley * factor, steps, outline.plain_sgd)
+    layers = "" if factor == 1 else f" New layers on an encoder do best at {factor:g} times that."
+    return Reading(curve, peak, layers + why)
 
 
 def settings_for(found: Suggestion, component: str | None, standalone: bool) -> Settings:

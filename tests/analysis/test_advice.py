@@ -5,7 +5,6 @@ import re
 import shlex
 
 import pytest
-from pipelines import train_here, write_config
 from typer.testing import CliRunner
 
 import schedgen as sg
@@ -13,7 +12,6 @@ from schedgen._config.writing import with_values
 from schedgen.analysis import check
 from schedgen.analysis.findings import RULES
 from schedgen.cli import app
-from schedgen.integrations.spacy import resume
 
 RATE, SIZE = "training.optimizer.learn_rate", "training.batcher.size"
 CALLBACK = "training.before_update"
@@ -224,21 +222,3 @@ def test_every_rule_with_a_fix_is_tried():
 def test_the_advice_suits_the_run_and_the_function(tmp_path, run, rate, advice):
     options = written(tmp_path / "a.cfg", run, rate, {})
     assert advice in check(tmp_path / "a.cfg", **options)[0].message
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "rate", ['warmup_linear(0.01, 5, "100%")', "warmup_linear.v1(0.01, 5, 30)"]
-)
-def test_a_real_resumed_run_that_is_made_longer(tmp_path, rate):
-    pytest.importorskip("spacy")
-    first = write_config(tmp_path, {RATE: sg.parse(rate).to_config(), "nlp.lang": "xx", **LOGGER})
-    train_here(first, tmp_path, **{"training.patience": 1})
-    path = tmp_path / "resumed.cfg"
-    done = resume(tmp_path / "model-best", path).first_step
-    edit(path, {"training.max_steps": 200, "training.patience": 0})
-    (finding,) = check(path)
-    follow(finding, path)
-    assert check(path) == []
-    longer = sg.get("warmup_linear.v1")(0.01, 5, done + 200)
-    assert sg.from_config(path, RATE).values(201) == pytest.approx(longer.values(done + 201)[done:])

@@ -111,3 +111,47 @@ def test_each_row_with_a_full_name_gives_the_recorded_numbers(case):
     first = int(f"`{rows[case['name']]}` | `step > 0`" in page)
     wanted = case["values"]
     np.testing.assert_allclose(schedule.values(len(wanted))[first:], wanted[first:], 1e-9, 1e-15)
+
+
+def from_the_page(name):
+    names = {}
+    for code in re.findall(
+        r"```python\n(from.*?)```", (ROOT / "docs" / "coming-from.md").read_text(), re.S
+    ):
+        exec(code, names)
+    return names[name]
+
+
+def test_the_schedules_of_nanogpt_and_nanochat():
+    t = np.arange(121)
+    decay = 0.1 + 0.9 * (1 + np.cos(np.pi * np.minimum((t - 10) / 90, 1))) / 2
+    wanted = np.where(t < 10, (t + 1) / 11, decay)
+    np.testing.assert_allclose(from_the_page("nanogpt")(1, 0.1, 10, 100).values(121), wanted)
+    for rise in (0, 10):
+        wanted = np.minimum((t + 1) / max(rise, 1), 0.1 + 0.9 * np.minimum((120 - t) / 24, 1))
+        np.testing.assert_allclose(
+            from_the_page("nanochat")(rise, 24, 120, 0.1).values(121), wanted
+        )
+
+
+@pytest.mark.parametrize(("stable", "power"), [("constant", 0), ("rsqrt", 0.5), ("power", 2)])
+@pytest.mark.parametrize(
+    ("decay", "shape"),
+    [
+        ("1-sqrt", "sqrt"),
+        ("linear", "linear"),
+        ("cosine", "cosine"),
+        ("power", lambda p: p**2),
+        ("exp", lambda p: (1 - 0.1**p) / 0.9),
+    ],
+)
+def test_every_option_of_timms_wsd(stable, power, decay, shape):
+    torch = pytest.importorskip("torch", reason="needs the extra `torch`")
+    from optimizers import group, timm
+
+    options = {"stable_fn": stable, "stable_power": 2, "decay_fn": decay, "decay_power": 2}
+    theirs = timm().scheduler.WSDLRScheduler(
+        torch.optim.SGD([group()], 1.0), 50, 20, 0.1, warmup_t=5, **options
+    )
+    ours = from_the_page("timm_wsd")(1.0, 0.1, 5, 50, 20, power, 5, shape)
+    np.testing.assert_allclose(ours.values(60), [theirs._get_lr(t)[0] for t in range(60)])

@@ -79,3 +79,15 @@ def test_the_stored_format_opens_and_a_newer_one_does_not():
 def test_a_plateau_is_an_error_that_names_the_callback():
     with pytest.raises(sg.ScheduleError, match=r"to_keras: schedule=.*ReduceLROnPlateau"):
         to_keras(sg.plateau(1, mode="min", patience=1), 5)
+
+
+def test_what_keras_would_ignore_is_an_error():
+    optimizer = keras.optimizers.AdamW()
+    with pytest.raises(sg.ScheduleError, match="compiles weight_decay"):
+        sg.bind(optimizer, weight_decay=sg.linear(0, 1, 9))
+    sg.bind(optimizer, learning_rate=sg.linear(0, 1, 4)).step()
+    assert float(optimizer.learning_rate) == 0.25
+    with pytest.raises(sg.ScheduleError, match="only as learning_rate"):
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile(keras.optimizers.AdamW(weight_decay=to_keras(sg.linear(0, 1, 9), 9)), "mse")
+        model.fit(np.ones((2, 1)), np.ones(2), verbose=0)

@@ -1,5 +1,7 @@
 """Lightning, for real, on a tiny model."""
 
+import itertools
+
 import pytest
 
 import schedgen as sg
@@ -11,9 +13,9 @@ pytestmark = [
     pytest.mark.filterwarnings("error:Scheduler", "error:PlateauCallback"),
 ]
 
-from optimizers import halving  # noqa: E402
-from tiny_runs import DATA, EXPECTED, Tiny, gan, muon, watched, watched_scheduler  # noqa: E402
-from torch.optim import lr_scheduler  # noqa: E402
+from optimizers import halving
+from tiny_runs import DATA, EXPECTED, Tiny, gan, muon, watched, watched_scheduler
+from torch.optim import lr_scheduler
 
 from schedgen.integrations.lightning import PlateauCallback, StopCallback, per_update
 from schedgen.integrations.torch import Scheduler
@@ -53,6 +55,11 @@ def scheduled(schedule, wrap=per_update, **options):
     return Module(lambda *given: wrap(Scheduler(watched(*given, lr=0.1), schedule, **options)))
 
 
+def falls(rates):
+    """A new estimate of the run's length may lift the rate a little."""
+    return max(b - a for a, b in itertools.pairwise(rates)) < 0.05 * rates[0]
+
+
 def by_default(scheduler):
     return [scheduler.optimizer], [scheduler]
 
@@ -79,15 +86,15 @@ def test_lengths_refer_to_the_trainers_run(tmp_path):
         fit(scheduled("linear(1, 0, '100%')"), tmp_path, max_epochs=-1)
 
 
-def test_a_schedule_in_updates_that_is_stepped_by_epoch_warns_before_the_first_update(tmp_path):
-    module = scheduled(sg.warmup_cosine(0.1, 4, 20), by_default)
-    with pytest.raises(UserWarning, match=r"once an epoch.*per_update"):
-        fit(module, tmp_path, max_epochs=2)
-    assert len(module.used) <= 1
-    optimizer = torch.optim.SGD(module.parameters())
-    built_earlier = by_default(Scheduler(optimizer, sg.cosine(0.1, 0, 20)))
-    with pytest.warns(UserWarning, match="once an epoch"):
-        fit(Module(lambda *_: built_earlier), tmp_path, max_epochs=2)
+def test_numbers_are_updates_or_epochs_as_they_fit_and_otherwise_an_error(tmp_path):
+    used = fit(scheduled(sg.linear(0.3, 0, 30), by_default), tmp_path, batches=10, max_epochs=3)
+    assert used == pytest.approx([0.3 - t / 100 for t in range(30)])
+    used = fit(scheduled(sg.step_decay(1, [2, 4], 0.5), by_default), tmp_path, max_epochs=6)
+    assert used == [1] * 4 + [0.5] * 4 + [0.25] * 4
+    module = scheduled(sg.warmup(0.1, 3), by_default)
+    with pytest.raises(sg.ScheduleError, match="updates or epochs"):
+        fit(module, tmp_path, batches=10, max_epochs=5)
+    assert not module.used
 
 
 def test_a_schedule_in_epochs_does_not_warn(tmp_path):
@@ -109,11 +116,40 @@ def test_a_training_metric_reduces_the_rate_as_reduce_on_plateau_does(tmp_path, 
     assert ours[-1] == 0.025
 
 
-def test_a_plateau_that_would_get_no_metric_gives_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="lightning.PlateauCallback"):
+def test_a_plateau_that_would_get_no_metric_is_an_error_unless_the_module_observes(tmp_path):
+    class Observing(Module):
+        def on_train_epoch_end(self):
+            self.lr_schedulers().observe(1.0)
+
+    with pytest.raises(sg.ScheduleError, match='Add "monitor"'):
         fit(scheduled(halving()), tmp_path, max_steps=1)
-    with pytest.warns(UserWarning, match="'f1' was not logged.*train_stuck"):
+    with pytest.raises(sg.ScheduleError, match=r"'f1', which was not logged.*train_stuck"):
         fit(scheduled(halving()), tmp_path, PlateauCallback("f1"), validate=True, max_epochs=1)
+    assert fit(Observing(scheduled(halving()).configure), tmp_path, max_epochs=3)[-1] == 0.5
+
+
+def test_the_cooled_model_is_validated_and_saved_once_whatever_the_intervals(tmp_path):
+    class Finishing(Module):
+        def on_train_batch_start(self, batch, index):
+            if self.global_step == 10:
+                self.lr_schedulers().finish(3)
+
+        def on_validation_end(self):
+            validated.append(self.global_step)
+
+        def on_save_checkpoint(self, checkpoint):
+            written.append(self.global_step)
+
+    for extra in ([], [StopCallback(), PlateauCallback("stuck")]):
+        validated, written = [], []
+        saver = callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=10)
+        limits = {"max_epochs": 9, "min_epochs": 9, "check_val_every_n_epoch": 5}
+        trainer = lightning.Trainer(
+            logger=False, callbacks=[saver, *extra], num_sanity_val_steps=0, **limits
+        )
+        data = torch.utils.data.DataLoader(DATA, batch_size=6)
+        trainer.fit(Finishing(scheduled(0.1).configure), data, data)
+        assert (trainer.global_step, validated, written) == (13, [13], [10, 13])
 
 
 @pytest.mark.parametrize("relative", [False, True])
@@ -144,8 +180,7 @@ def test_weight_averaging_takes_over_as_from_lambda_lr(tmp_path):
     def theirs(*given):
         return per_update(lr_scheduler.LambdaLR(watched(*given, lr=0.1), lambda t: 0.5**t))
 
-    with pytest.warns(UserWarning, match="no schedgen Scheduler now"):
-        ours = run(scheduled(sg.exponential(0.1, 0.5) * halving()), PlateauCallback("stuck"))
+    ours = run(scheduled(sg.exponential(0.1, 0.5) * halving()), PlateauCallback("stuck"))
     assert ours == pytest.approx(run(Module(theirs)))
 
 
@@ -229,7 +264,7 @@ def test_one_plateau_in_two_schedulers_counts_each_score_once(tmp_path):
             self.log("loss", 5.0 - self.current_epoch, batch_size=2)
 
         def configure_optimizers(self):
-            rate, optimizers = halving(), self.scheduler._optimizers
+            rate, optimizers = halving(), self.scheduler.optimizers
             return optimizers, [Scheduler(each, rate) for each in optimizers]
 
     assert fit(Falling(gan), tmp_path, PlateauCallback("loss"), max_epochs=5)[1] == [1, 1]
@@ -241,30 +276,22 @@ def test_the_whole_run_is_right_when_the_accumulation_changes(tmp_path):
     assert used == pytest.approx([1 - t / 22 for t in range(22)])
 
 
-@pytest.mark.parametrize(
-    ("schedule", "options", "said"),
-    [
-        (sg.linear(0.1, 0, "100%"), {"max_time": "00:01:00:00"}, "max_time.*budget"),
-        (sg.warmup_cosine(0.1, 2, 10), {}, "lr: the rate is zero from step 10"),
-        (sg.cooldown_on_plateau(0.1, mode="min", patience=9), {}, "StopCallback"),
-    ],
-)
-def test_a_mistake_gets_a_warning(tmp_path, schedule, options, said):
-    with pytest.warns(UserWarning, match=said):
-        fit(
-            scheduled(schedule),
-            tmp_path,
-            PlateauCallback("train_stuck"),
-            batches=20,
-            max_epochs=2,
-            **options,
-        )
+def test_a_decay_that_ends_long_before_the_run_gets_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="lr: the rate is zero from step 10"):
+        fit(scheduled(sg.warmup_cosine(0.1, 2, 10)), tmp_path, batches=20, max_epochs=2)
 
 
-def test_a_stall_ends_the_run_and_early_stopping_waits(tmp_path):
+def test_max_time_as_the_only_limit_is_a_budget(tmp_path):
+    module = scheduled(sg.linear(0.1, 0, "100%"), by_default)
+    used = fit(module, tmp_path, batches=24, max_time={"seconds": 2})
+    assert falls(used) and used[-1] < 0.02
+
+
+@pytest.mark.parametrize("patience", [1, 2])
+def test_a_stall_ends_the_run_and_early_stopping_waits(tmp_path, patience):
     rate = sg.cooldown_on_plateau(0.1, mode="min", patience=1, fraction=2)
-    extra = PlateauCallback("stuck"), StopCallback(), callbacks.EarlyStopping("stuck", patience=2)
-    used = fit(scheduled(rate), tmp_path, *extra, validate=True, max_epochs=50)
+    extra = callbacks.EarlyStopping("stuck", patience=patience)
+    used = fit(scheduled(rate), tmp_path, extra, validate=True, max_epochs=50)
     assert used == pytest.approx([0.1] * 4 + [0.1 * (1 - t / 8) for t in range(8)])
 
 
@@ -273,4 +300,4 @@ def test_a_budget_ends_a_run_with_no_other_limit(tmp_path):
     used = fit(
         module, tmp_path, StopCallback(), batches=24, max_epochs=-1, enable_progress_bar=True
     )
-    assert used == sorted(used, reverse=True) and module.optimizers().param_groups[0]["lr"] == 0
+    assert falls(used) and module.optimizers().param_groups[0]["lr"] == 0

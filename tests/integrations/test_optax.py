@@ -7,8 +7,8 @@ import schedgen as sg
 
 optax = pytest.importorskip("optax", reason="needs optax: install the extra `optax`")
 
-import jax  # noqa: E402
-import jax.numpy as jnp  # noqa: E402
+import jax
+import jax.numpy as jnp
 
 from schedgen.integrations.optax import to_optax
 

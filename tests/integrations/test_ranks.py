@@ -34,14 +34,17 @@ def test_every_rank_uses_the_single_process_rates(tmp_path, processes):
         # NaN on one rank is no improvement on all of them, and text is an error on all.
         assert seen["nan"][0] == 0.125 and "not finite" in seen["nan"][1]
         assert "rank 0" in seen["text"] and "not a number" in seen["text"]
-        assert ["2 times" in each and "per_update" in each for each in seen["prepared"]] == [
-            True
-        ] * (processes - 1)
-        assert seen["sought"] == [0.5] and seen["accelerate steered"] == [[0.5], False, 2]
+        for key, words in [("prepared", "per_update"), ("own seek", "count=")]:
+            assert (words in seen[key]) == (processes > 1)
+        assert ("every rank" in seen["alone"]) == (processes > 1 and rank == 0)
+        assert seen["sought"] == [0.5] and seen["accelerate steered"] == [[0], True, 2]
         assert seen["tokens"] == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5])
-        assert seen["own seek"][0] == 0.1 / processes and len(seen["own seek"]) == processes
         assert seen["bound"] == [1, 1, 0.5, 0.5, 0.25]
         steps, changes, last, messages = seen["steered"]
-        assert seen["steered"] == json.loads((tmp_path / "0.json").read_text())["steered"]
+        first = json.loads((tmp_path / "0.json").read_text())
+        for key in ("steered", "unequal", "early", "late stall", "trainer"):
+            assert seen[key] == first[key]
+        assert seen["late stall"][100:] == pytest.approx([1 - t / 9 for t in range(10)])
+        assert seen["trainer"][40] < 0.55 * seen["trainer"][39] and seen["trainer's end"] == 0
         assert [change["kind"] for change in changes[:2]] == ["scale", "finish"] and last == [0]
         assert messages < steps / 4

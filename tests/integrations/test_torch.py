@@ -9,8 +9,8 @@ import schedgen as sg
 
 torch = pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
 
-from optimizers import group, halving, rates, saved  # noqa: E402
-from torch.optim import SGD, Adam, lr_scheduler  # noqa: E402
+from optimizers import group, halving, rates, saved
+from torch.optim import SGD, Adam, lr_scheduler
 
 from schedgen.integrations.torch import Scheduler
 
@@ -87,7 +87,10 @@ def test_each_group_may_have_its_own_schedule():
         ([{}], 1, {"beta1": 0.9}, "SGD has no number 'beta1'.*momentum"),
         ([{}], 1, {"nesterov": 1}, "no number 'nesterov'"),
         ([{}], "fast", {}, "schedule='fast'"),
-        ([{}], "cosine(1, 0, '100%')", {}, "Scheduler: schedule=.*pass steps="),
+        ([{}], "cosine(1, 0, '1 epoch')", {"steps": 9}, "pass steps_per_epoch="),
+        ([{}], "warmup_cosine(1, 50, '100%')", {"steps": 9}, "does not fit"),
+        ([{}], 1, {"steps": "3 epochs"}, "pass steps_per_epoch="),
+        ([{}], 1, {"steps": 0}, "steps=0"),
         ([{}], 1, {"momentum": {"@schedules": "cosin"}}, "Scheduler: momentum=.*'cosin'"),
         ([{}], 1, {"relative": "yes"}, "relative='yes'"),
     ],
@@ -153,12 +156,17 @@ def test_setting_last_epoch_names_the_way_to_do_it():
 
 
 @pytest.mark.parametrize("argument", [0.25, 4096, torch.tensor(3)])
-def test_an_argument_that_no_plateau_takes_gives_one_warning(argument):
+def test_an_argument_that_no_plateau_takes_is_an_error(argument):
     scheduler = Scheduler(SGD([group()]), sg.linear(0, 9, 9))
-    with pytest.warns(UserWarning, match="seek") as caught:
-        for _ in range(3):
-            scheduler.step(argument)
-    assert (len(caught), scheduler.get_last_lr()) == (1, [3])
+    with pytest.raises(sg.ScheduleError, match=r"count=.*seek"):
+        scheduler.step(argument)
+    assert scheduler.last_epoch == 0
+
+
+def test_a_percentage_of_a_run_that_nothing_gives_a_length_is_an_error():
+    with pytest.raises(sg.ScheduleError, match="steps="):
+        scheduler = Scheduler(SGD([group()]), "cosine(1, 0, '100%')")
+        scheduler.optimizer.step()
 
 
 @pytest.mark.parametrize("mode", ["min", "max"])
@@ -186,17 +194,13 @@ def test_a_plateau_that_gets_no_metric_is_reported_once():
         rates(scheduler, 2500)
         del scheduler
     assert len(caught) == 1
-    with pytest.warns(UserWarning, match="no metric in 30 steps"):  # a short run, when it ends
-        rates(Scheduler(SGD([group()]), halving()), 30)
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_plateau_that_gets_its_metric_or_is_not_active_yet_is_not_reported():
-    direct = halving()
-    fed = [Scheduler(SGD([group()]), each) for each in (halving(), direct)]
-    fed[0].observe(1)
-    direct.observe(1)
-    for scheduler in (*fed, Scheduler(SGD([group()]), sg.warmup(halving(), 5000))):
+    fed = Scheduler(SGD([group()]), halving())
+    fed.observe(1)
+    for scheduler in (fed, Scheduler(SGD([group()]), sg.warmup(halving(), 5000))):
         assert len(rates(scheduler, 1200)) == scheduler.last_epoch
 
 

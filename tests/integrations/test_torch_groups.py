@@ -7,8 +7,8 @@ import schedgen as sg
 torch = pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
 pytestmark = pytest.mark.filterwarnings("error:Scheduler")
 
-from optimizers import group, saved, timm  # noqa: E402
-from torch.optim import SGD, AdamW, lr_scheduler  # noqa: E402
+from optimizers import group, saved, timm
+from torch.optim import SGD, AdamW, lr_scheduler
 
 from schedgen.integrations.torch import Scheduler
 
@@ -106,9 +106,8 @@ def test_a_scale_that_the_rate_already_includes_is_applied_once(relative):
     assert ours.get_last_lr() == [0.0125, 0.025, 0.05]
 
 
-def test_a_dict_gives_exact_rates_and_says_that_it_ignores_the_scale():
-    with pytest.warns(UserWarning, match="lr_scale is not applied"):
-        scheduler = Scheduler(SGD([group(lr_scale=0.5), group()]), {0: 3, 1: 4})
+def test_a_dict_gives_exact_rates():
+    scheduler = Scheduler(SGD([group(lr_scale=0.5), group()]), {0: 3, 1: 4})
     assert scheduler.get_last_lr() == [3, 4]
 
 
@@ -152,8 +151,7 @@ def test_an_added_group_goes_on_from_its_rate_as_on_exponential_lr(make_rate):
 
     expected = pytest.approx(unfreezing(lr_scheduler.ExponentialLR(make(), 0.5)))
     assert unfreezing(halves(make(), False)) == expected
-    with pytest.warns(UserWarning, match="current rate, so its base rate is 0.01"):
-        assert unfreezing(halves(make(), True)) == expected
+    assert unfreezing(halves(make(), True)) == expected
 
 
 @pytest.mark.parametrize(
@@ -178,22 +176,19 @@ def test_an_added_group_with_the_default_rate_or_a_factor_of_its_own(options, re
 def test_a_group_added_at_a_rate_of_zero_still_learns(relative):
     scheduler = Scheduler(SGD([group()], lr=1.0), sg.linear(0, 1, 2), relative=relative)
     scheduler.optimizer.add_param_group(group(lr=0.0))
-    with pytest.warns(UserWarning, match="added while the rate is 0"):
-        scheduler.step()
+    scheduler.step()
     assert scheduler.get_last_lr() == [0.5, 0.5]
 
 
 def test_an_added_group_that_no_schedule_is_meant_for_keeps_its_values():
     scheduler = Scheduler(SGD([group()], momentum=0.9), {0: [1, 2, 3]}, momentum=[0.1, 0.2, 0.3])
     scheduler.optimizer.add_param_group(group(lr=7.0, momentum=0.5))
-    with pytest.warns(UserWarning, match="keeps that value") as caught:
-        scheduler.step()
-        scheduler.step()
+    scheduler.step()
+    scheduler.step()
     assert (scheduler.get_last_lr(), column(scheduler.optimizer, "momentum")) == (
         [3, 7],
         [0.3, 0.5],
     )
-    assert len(caught) == 2
 
 
 @pytest.mark.parametrize("relative", [False, True])
@@ -226,3 +221,51 @@ def test_resuming_with_an_added_group_and_a_scheduled_beta(order, relative):
     new.step()
     assert new.get_last_lr() == pytest.approx([1 / 16, 0.1 / 16])
     assert [each["betas"][0] for each in optimizer.param_groups] == pytest.approx([0.7, 0.7])
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_group_added_during_a_warmup_peaks_at_its_own_rate(relative):
+    rate = sg.warmup(1 if relative else 1e-3, 100)
+    scheduler = Scheduler(SGD([group()], lr=1e-3), rate, relative=relative)
+    scheduler.step()
+    scheduler.optimizer.add_param_group(group(lr=1e-4))
+    scheduler.seek(100)
+    assert scheduler.get_last_lr() == pytest.approx([1e-3, 1e-4])
+
+
+def test_a_dict_for_another_key_may_name_only_some_groups():
+    optimizer = AdamW([group(name="muon"), group(weight_decay=0.3), group(weight_decay=0)])
+    Scheduler(optimizer, 1, weight_decay={"muon": [0.1, 0.2]}).step()
+    assert column(optimizer, "weight_decay") == [0.2, 0.3, 0]
+
+
+@pytest.mark.parametrize("relative", [False, True])
+@pytest.mark.parametrize("own", [{}, {"lr": 0.009}], ids=["default", "own"])
+def test_a_group_added_to_the_second_optimizer_resumes_as_unbroken(relative, own):
+    def build():
+        optimizers = [SGD([group()], lr=0.01), SGD([group()], lr=0.001 if relative else 0.01)]
+        return optimizers, Scheduler(
+            optimizers, sg.linear(1 if relative else 0.01, 0, 10), relative=relative
+        )
+
+    (olds, old), (news, new) = build(), build()
+    old.step()
+    olds[1].add_param_group(group(**own))
+    old.step()
+    news[1].add_param_group(group(**own))
+    for before, after in zip([*olds, old], [*news, new], strict=True):
+        after.load_state_dict(saved(before.state_dict()))
+    for scheduler in (old, new):
+        scheduler.step()
+        second = 0.0007 if relative else 0.007
+        assert scheduler.get_last_lr() == pytest.approx([0.007, second, 0.007 if own else second])
+
+
+def test_a_named_group_may_wait_at_zero():
+    rate = sg.warmup_cosine(1, 10, "100%")
+    waiting = rate * sg.chain(0, 1, milestones=["35%"])
+    optimizer = SGD([group(name="backbone"), group(name="head")])
+    scheduler = Scheduler(optimizer, {"backbone": waiting, "head": rate}, steps=100)
+    assert scheduler.seek(10) or scheduler.get_last_lr() == [0, 1]
+    with pytest.raises(sg.ScheduleError, match="lr of group backbone"):
+        Scheduler(optimizer, {"backbone": -1, "head": rate}, steps=100)

@@ -13,10 +13,10 @@ import schedgen as sg
 torch = pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
 pytestmark = pytest.mark.filterwarnings("error:Scheduler")
 
-import torch.distributed.checkpoint as dcp  # noqa: E402
-from optimizers import group, halving, rates, saved  # noqa: E402
-from torch.distributed.checkpoint import state_dict as distributed_states  # noqa: E402
-from torch.optim import SGD, lr_scheduler  # noqa: E402
+import torch.distributed.checkpoint as dcp
+from optimizers import group, halving, rates, saved
+from torch.distributed.checkpoint import state_dict as distributed_states
+from torch.optim import SGD, lr_scheduler
 
 from schedgen.integrations.torch import Scheduler
 
@@ -82,9 +82,8 @@ def test_a_distributed_checkpoint_resumes_as_on_lambda_lr(tmp_path, order):
 
 
 @single_process
-def test_base_rates_that_no_state_can_restore_give_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="applied twice"):
-        through_dcp(tmp_path, halves, "read optimizer build seek")
+def test_base_rates_are_worked_out_where_no_state_has_them(tmp_path):
+    assert through_dcp(tmp_path, halves, "read optimizer build seek").get_last_lr() == [0.125, 0.25]
 
 
 @single_process
@@ -133,7 +132,7 @@ STOCK = {
 @pytest.mark.parametrize("kind", STOCK)
 def test_it_takes_over_from_torchs_schedulers(kind):
     old = run(STOCK[kind](SGD([group(), group(lr=2.0)], lr=1.0)), 3)
-    new = halves(SGD([group(), group()], lr=5.0))
+    new = halves(SGD([group(), group(lr=2.0)], lr=1.0))
     new.optimizer.load_state_dict(saved(old.optimizer.state_dict()))
     new.load_state_dict(saved(old.state_dict()))
     assert run(new, 2).get_last_lr() == run(old, 2).get_last_lr() == [1 / 32, 2 / 32]
@@ -143,14 +142,14 @@ def test_it_takes_over_from_torchs_schedulers(kind):
 
 def test_the_state_of_reduce_on_plateau_has_no_position():
     old = lr_scheduler.ReduceLROnPlateau(SGD([group()], lr=1.0))
-    with pytest.warns(UserWarning, match="counts evaluations.*seek"):
+    with pytest.raises(sg.ScheduleError, match=r"counts evaluations.*seek"):
         Scheduler(old.optimizer, 1.0).load_state_dict(old.state_dict())
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 4}, "newer release"),
+        ({"version": 99}, "newer release"),
         ({"base_lrs": [1.0]}, "differ in length"),
         ({"last_lrs": "fast"}, "last_lrs='fast'"),
         ({"values": None}, "values=None"),

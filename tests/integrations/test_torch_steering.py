@@ -1,4 +1,4 @@
-"""A `Scheduler` owns its progress, is steered, and says when a setting has no effect."""
+"""A `Scheduler` owns its progress, is steered, and keeps what the user sets."""
 
 import copy
 import json
@@ -15,8 +15,8 @@ import schedgen as sg
 torch = pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
-from optimizers import group, halving, rates, saved  # noqa: E402
-from tiny_runs import gan, muon  # noqa: E402
+from optimizers import group, halving, rates, saved
+from tiny_runs import gan, muon
 
 from schedgen.integrations.torch import Scheduler
 
@@ -33,8 +33,9 @@ def test_one_plateau_in_two_schedulers_counts_each_score_once():
         second.observe(loss)
     first.observe(1)
     assert (first.get_last_lr(), second.get_last_lr(), rate.value) == ([0.5], [1], 1)
-    rate.observe(9)  # a metric that is given to the schedule itself still reaches them
-    assert (rates(first, 2)[1], rates(second, 2)[1]) == (0.25, 0.5)
+    for mistake in (rate.observe, rate.scale):
+        with pytest.raises(sg.ScheduleError, match="Scheduler"):
+            mistake(9)
 
 
 def test_steering_keeps_the_groups_in_proportion_and_other_keys_as_they_are():
@@ -68,7 +69,7 @@ def test_format_3_opens():
     loaded.load_state_dict(json.loads((FIXTURES / "v3" / "scheduler.json").read_text()))
     for scheduler in (loaded, pickle.loads((FIXTURES / "v3" / "scheduler.pickle").read_bytes())):
         assert rates(scheduler, 3) == [0.375, 0.25, 0.125] and scheduler.finished
-        assert scheduler._status().startswith("50:00 left")
+        assert scheduler.run.controller.status().startswith("50:00 left")
 
 
 def test_changes_survive_torchs_distributed_checkpoint(tmp_path):
@@ -91,14 +92,14 @@ def test_a_request_is_taken_once_whichever_state_is_resumed(tmp_path, capsys):
 
     first = Scheduler(sgd(), 1.0, control=tmp_path)
     before = saved(first.state_dict())
-    assert "is going" in command("scale", tmp_path, 0.5).stdout
+    first.optimizer.step()
+    assert "is running" in command("scale", tmp_path, 0.5).stdout
     assert polled(first) == polled(first) == [0.5] and "0.5" in capsys.readouterr().out
     for state in (before, saved(first.state_dict())):
         resumed = Scheduler(sgd(), 1.0, control=tmp_path)
         resumed.load_state_dict(state)
         assert polled(resumed) == [0.5] and len(resumed.changes) == 1
-    with pytest.warns(UserWarning, match="not resumed"):
-        assert polled(Scheduler(sgd(), 1.0, control=tmp_path)) == [1]
+    assert polled(Scheduler(sgd(), 1.0, control=tmp_path)) == [1]
 
 
 @pytest.mark.parametrize("make", [muon, gan])
@@ -124,8 +125,7 @@ def test_a_group_added_to_the_first_of_two_optimizers_moves_no_other():
     first, second = sgd(), sgd()
     scheduler = Scheduler([first, second], {0: 0.5, 1: 0.25})
     first.add_param_group(group(lr=0.1))
-    with pytest.warns(UserWarning, match="group 2 was added"):
-        scheduler.step()
+    scheduler.step()
     assert scheduler.get_last_lr() == [0.5, 0.25, 0.1]
 
 
@@ -145,18 +145,29 @@ def test_a_count_advances_by_that_many():
     assert (scheduler.get_last_lr(), scheduler.last_epoch) == ([350], 350)
 
 
-def test_a_rate_that_is_set_by_hand_gets_a_warning_whose_advice_works():
-    scheduler = Scheduler(optimizer := sgd(), 1.0)
-    scheduler.step()
-    optimizer.param_groups[0]["lr"] /= 10
-    with pytest.warns(UserWarning, match=r"set to 0\.1 from outside.*scheduler\.scale"):
-        scheduler.step()
-    scheduler.scale(0.1)
-    assert rates(scheduler, 3) == [0.1] * 3
+@pytest.mark.parametrize("make_rate", [float, torch.tensor])
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_rate_that_is_set_by_hand_lasts_as_on_exponential_lr(make_rate, relative):
+    def used(make):
+        scheduler = make(sgd(group(), group(lr=make_rate(1.0)), lr=make_rate(1.0)))
+        scheduler.optimizer.step()
+        before = rates(scheduler, 2)
+        scheduler.optimizer.param_groups[0]["lr"] *= 0.1
+        before += rates(scheduler, 2)
+        states = saved([scheduler.optimizer.state_dict(), scheduler.state_dict()])
+        scheduler = make(sgd(group(), group()))
+        scheduler.optimizer.load_state_dict(states[0])
+        scheduler.load_state_dict(states[1])
+        scheduler.optimizer.step()
+        return [*map(float, before + rates(scheduler, 2) + scheduler.get_last_lr())]
+
+    theirs = used(lambda optimizer: torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5))
+    ours = used(lambda optimizer: Scheduler(optimizer, sg.exponential(1, 0.5), relative=relative))
+    assert ours == pytest.approx(theirs) and ours[-2:] == pytest.approx([0.1 / 64, 1 / 64])
 
 
 @pytest.mark.parametrize("order", ["built first", "loaded first"])
-def test_a_new_base_rate_gets_a_warning_whose_advice_works(order):
+def test_a_new_base_rate_takes_effect_on_resuming(order):
     def resume(lr):
         optimizer = sgd(lr=lr)
         if order == "loaded first":
@@ -168,29 +179,26 @@ def test_a_new_base_rate_gets_a_warning_whose_advice_works(order):
 
     old = Scheduler(sgd(lr=0.1), 1.0, relative=True)
     assert resume(0.1).get_last_lr() == [0.1]
-    with pytest.warns(UserWarning, match=r"not lr=0\.01.*scale\(0\.1\)") as caught:
-        scheduler = resume(0.01)
-    scheduler.scale(0.1)
-    assert len(caught) == 1 and scheduler.get_last_lr() == pytest.approx([0.01])
+    assert resume(0.01).get_last_lr() == [0.01]
 
 
 @pytest.mark.parametrize(
     ("schedule", "options", "said"),
     [
-        ("linear(1, -1, 10)", {}, "lr: the value is -0.2 at step 6"),
-        (0.1, {"beta1": 1.1}, "beta1: the value is 1.1"),
+        ("linear(1, -1, 10)", {}, "lr: .*step 6"),
+        (0.1, {"beta1": 1.1}, "beta1: .*1.1"),
         ("warmup_linear(2e-4, 5, 50)", {"relative": True}, "gives a rate of 4e-08"),
     ],
 )
 def test_a_value_that_cannot_be_meant(schedule, options, said):
-    with pytest.warns(UserWarning, match=said):
+    with pytest.raises(sg.ScheduleError, match=said):
         Scheduler(torch.optim.Adam([group()], 2e-4), schedule, **options)
 
 
 def test_a_plateau_without_a_metric_in_a_loop_that_only_seeks():
     scheduler = Scheduler(sgd(), halving())
     with pytest.warns(UserWarning, match="no metric in 1000 steps"):
-        for tokens in range(1000):
+        for tokens in range(1001):
             scheduler.seek(300 * tokens)
 
 

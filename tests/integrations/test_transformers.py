@@ -1,7 +1,9 @@
 """Transformers' `Trainer`, for real, on a tiny model."""
 
+import functools
 import math
 import re
+import time
 import types
 import warnings
 
@@ -16,8 +18,9 @@ pytestmark = [
     pytest.mark.filterwarnings("error:Scheduler", "error:PlateauCallback"),
 ]
 
-from optimizers import halving  # noqa: E402
-from tiny_runs import DATA, EXPECTED, Tiny, watched_scheduler  # noqa: E402
+from optimizers import halving
+from pipelines import command, history
+from tiny_runs import DATA, EXPECTED, Tiny, watched_scheduler
 
 from schedgen.integrations.torch import Scheduler
 from schedgen.integrations.transformers import PlateauCallback, attach
@@ -56,9 +59,8 @@ def test_trainer_with_several_evaluation_sets_and_with_an_unknown_metric(tmp_pat
     assert run_trainer(tmp_path, metric="eval_two_stuck", eval_dataset=sets) == pytest.approx(
         EXPECTED
     )
-    with pytest.warns(UserWarning, match=r"'eval_f1' was not logged.*eval_stuck") as caught:
-        assert len(run_trainer(tmp_path, metric="f1")) == 20
-    assert len([each for each in caught if "eval_f1" in str(each.message)]) == 1
+    with pytest.raises(sg.ScheduleError, match=r"'eval_f1', which was not logged.*eval_stuck"):
+        run_trainer(tmp_path, metric="f1")
 
 
 class Recorder(transformers.TrainerCallback):
@@ -168,12 +170,12 @@ def test_a_score_of_nan_does_not_end_the_run(tmp_path):
         assert used(trainer) == [0.01] * 8 + [0.005] * 8 + [0.0025] * 8
 
 
-def test_a_plateau_that_would_get_no_metric_gives_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="eval_strategy is 'no'"):
+def test_a_plateau_that_would_get_no_metric_is_an_error(tmp_path):
+    with pytest.raises(sg.ScheduleError, match="Set eval_strategy"):
         attached(tmp_path, halving(), max_steps=1).train()
     trainer = by_epochs(tmp_path, max_steps=1)
     trainer.lr_scheduler = Scheduler(trainer.create_optimizer(), halving())
-    with pytest.warns(UserWarning, match="transformers.PlateauCallback"):
+    with pytest.raises(sg.ScheduleError, match="Set eval_strategy"):
         trainer.train()
 
 
@@ -185,7 +187,7 @@ class Stream(torch.utils.data.IterableDataset):
 def test_attach_names_what_is_wrong(tmp_path):
     with pytest.raises(sg.ScheduleError, match="attach: trainer=3"):
         attach(3, 0.1)
-    with pytest.raises(sg.ScheduleError, match=r"attach: schedule=.*data has no length"):
+    with pytest.raises(sg.ScheduleError, match="data has no length"):
         attached(tmp_path, COSINE, data=Stream(), max_steps=4).train()
     with pytest.raises(sg.ScheduleError, match=r"attach: beta1=.*function of the number of steps"):
         attached(tmp_path, 0.1, {"beta1": lambda: 0.9}).train()
@@ -213,7 +215,6 @@ DEFAULT = {"learning_rate": 5e-5, "max_steps": 40}
         ("cosine(2e-4, 0, '100%')", {}, {"learning_rate": 2e-4}, None),
         ("warmup_cosine(1e-3, 2, 10)", {}, {}, "zero from step 10, for 30 of 40 steps"),
         ("warmup(1e-3, 100)", {}, {}, "rises for 39 of the run's 40 steps"),
-        ("warmup_linear(2e-4, 4, 40)", {"relative": True}, {"learning_rate": 2e-4}, "4e-08"),
         (1e-3, {}, {"learning_rate": 2e-4}, "learning_rate=0.0002 has no effect.*relative=True"),
         (1e-3, {}, {"warmup_steps": 5}, "warmup_steps=5 has no effect"),
     ],
@@ -225,14 +226,14 @@ def test_a_mistake_gets_a_warning_and_a_sound_set_up_none(
     assert [bool(re.search(said, each)) for each in found][-1:] == [True] if said else not found
 
 
-def test_a_search_over_learning_rate_gets_a_warning(tmp_path):
+def test_a_search_over_learning_rate_is_an_error(tmp_path):
     pytest.importorskip("optuna")
     args = by_epochs(tmp_path, **DEFAULT | {"max_steps": 2}).args
     trainer = transformers.Trainer(
         None, args, model_init=Tiny, train_dataset=DATA, eval_dataset=DATA[:2]
     )
     attach(trainer, "cosine(0.001, 0, '100%')")
-    with pytest.warns(UserWarning, match="learning_rate=.*relative=True"):
+    with pytest.raises(sg.ScheduleError, match=r"learning_rate=.*relative=True"):
         trainer.hyperparameter_search(
             lambda trial: {"learning_rate": trial.suggest_float("learning_rate", 1e-5, 1e-4)},
             lambda metrics: 0,
@@ -241,13 +242,34 @@ def test_a_search_over_learning_rate_gets_a_warning(tmp_path):
         )
 
 
-def test_a_new_learning_rate_on_resuming_gets_a_warning(tmp_path):
+def test_a_new_learning_rate_takes_effect_on_resuming(tmp_path):
     attached(tmp_path, 1.0, {"relative": True}, learning_rate=0.1).train()
-    with pytest.warns(UserWarning, match=r"base rate of 0\.1 is used, and not lr=0\.01"):
-        weights(
-            attached(tmp_path, 1.0, {"relative": True}, learning_rate=0.01),
-            tmp_path / "checkpoint-10",
-        )
+    trainer = attached(tmp_path, 1.0, {"relative": True}, learning_rate=0.01)
+    assert used(trainer, resume=tmp_path / "checkpoint-10") == [0.01] * 14
+
+
+def test_an_earlier_checkpoint_with_more_steps_drops_the_finish_and_its_request(tmp_path):
+    class Asking(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            if state.global_step == 12:
+                running.append("is running" in command("finish", tmp_path, "--steps", 2).stdout)
+                time.sleep(0.15)
+
+    running, trainer = (
+        [],
+        attached(tmp_path, 0.05, {"control": tmp_path}, max_steps=30, logging_steps=5),
+    )
+    trainer.add_callback(Asking())
+    assert len(used(trainer)) == len(used(trainer)) == 15 and running == [True, True]
+    longer = attached(tmp_path, 0.05, {"control": tmp_path}, max_steps=40, logging_steps=5)
+    assert used(longer, resume=tmp_path / "checkpoint-10") == [0.05] * 30
+    assert [row["step"] for row in history(tmp_path)] == list(range(5, 41, 5))
+
+
+def test_transformers_4_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr("schedgen.integrations.transformers.__version__", "4.57.0")
+    with pytest.raises(sg.ScheduleError, match=r"5\.0 or later"):
+        attached(tmp_path, 0.1)
 
 
 def test_the_same_trainer_resumes_with_a_scheduled_weight_decay(tmp_path):
@@ -264,8 +286,7 @@ def test_a_plateau_and_a_key_may_be_added_before_resuming(tmp_path):
     trainer = attached(
         tmp_path, rate, {"weight_decay": "linear(0, 0.24, 24)"}, eval_strategy="epoch"
     )
-    with pytest.warns(UserWarning, match="go on from its position"):
-        decays = used(trainer, "weight_decay", resume=tmp_path / "checkpoint-10")
+    decays = used(trainer, "weight_decay", resume=tmp_path / "checkpoint-10")
     assert decays == pytest.approx([t / 100 for t in range(10, 24)])
 
 
@@ -308,20 +329,22 @@ def test_layer_wise_optimizers_are_reached(tmp_path):
     assert [each.param_groups[0]["lr"] for each in own.values()] == [0.01, 0.01]
 
 
-def test_the_model_card_names_the_schedule(tmp_path):
-    trainer = attached(tmp_path, "cosine(0.001, 0, '100%')", **DEFAULT)
+def test_the_model_card_names_the_schedule_and_nothing_private(tmp_path):
+    secret = sg.from_function(functools.partial(lambda t, path: 1.0, path="/home/me/secret"))
+    trainer = attached(tmp_path, sg.cosine(0.001, 0, "100%") * secret, **DEFAULT)
     trainer.model.config = transformers.PretrainedConfig()
     trainer.train()
     trainer.create_model_card()
     card = (tmp_path / "README.md").read_text()
     assert "cosine(0.001, 0, 40)" in card and "linear" not in card and "5e-05" not in card
+    assert "secret" not in card
 
 
 def test_a_stall_ends_the_run_evaluated_and_saved_and_early_stopping_waits(tmp_path):
     rate = sg.cooldown_on_plateau(0.05, mode="max", patience=1, fraction=1.75)
     options = {"eval_strategy": "steps", "eval_steps": 2, "metric_for_best_model": "stuck"}
     trainer = attached(tmp_path, rate, **options, disable_tqdm=False)
-    trainer.add_callback(transformers.EarlyStoppingCallback(2))
+    trainer.add_callback(transformers.EarlyStoppingCallback(1))
     assert used(trainer) == pytest.approx([0.05] * 4 + [0.05 * (1 - t / 7) for t in range(7)])
     evaluated = [row["step"] for row in trainer.state.log_history if "eval_stuck" in row]
     assert evaluated[-1] == 11 and (tmp_path / "checkpoint-11").exists()

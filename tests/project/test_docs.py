@@ -2,22 +2,24 @@
 
 import doctest
 import importlib
+import json
+import math
 import pkgutil
 import re
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from confection import Config
-from support import ROOT
-from typer.testing import CliRunner
+from pipelines import after_update, command, train_here, write_varied, write_varied_corpus
+from support import CONFIGS, ROOT, python
 
 import schedgen as sg
 from schedgen.analysis import check
-from schedgen.cli import app
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = [
     m.name for m in pkgutil.iter_modules(sg.__path__, "schedgen.") if m.name != "schedgen.__main__"
 ]
@@ -57,18 +59,62 @@ def test_python_examples(page, tmp_path, monkeypatch):
             exec(code, names)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "ini")], ids=lambda page: page.name)
-def test_config_examples_build(page):
-    for text in blocks(page, "ini"):
-        parents = [
-            "[training]\nmax_steps = 1000\n",
-            "[training.optimizer]\n",
-            "[training.batcher]\n",
-        ]
-        config = Config().from_str("".join(p for p in parents if p.split()[0] not in text) + text)
-        assert not [f for f in check(config, ignore=["plateau-unfed"]) if f.severity == "error"], (
-            text
-        )
+def pasted(stock, text):
+    """A stock config with a block's values, and with each of its functions in place of the old."""
+    parents = [f"[{name}]\n" for name in ("training", "training.optimizer", "training.batcher")]
+    whole = [p for p in parents if p not in text] + text.split("\n\n")
+    own = Config().from_str("\n".join(sorted(whole, key=depth)), interpolate=False)["training"]
+    config = stock.copy()
+    for name in ("optimizer", "batcher"):
+        config["training"][name] |= own.pop(name)
+    config["training"] |= own
+    return config
+
+
+def depth(section):
+    return re.search(r"^\[.*", section + "\n[", re.M)[0].count(".")
+
+
+RECOMMENDED = [text for page in PAGES if page.name != "gallery.md" for text in blocks(page, "ini")]
+RECOMMENDED += [text for path in CONFIGS if "[nlp]" not in (text := path.read_text())]
+
+
+@pytest.mark.parametrize("text", RECOMMENDED, ids=range(len(RECOMMENDED)))
+def test_each_recommended_block_is_right_in_a_stock_config(text, stock):
+    config = pasted(stock, text)
+    assert [finding.message for finding in check(config) if finding.severity != "note"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", RECOMMENDED, ids=range(len(RECOMMENDED)))
+def test_each_recommended_block_starts_under_spacy_train(text, stock, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_varied_corpus(tmp_path / "train.spacy", 20)
+    pasted(stock, text).to_disk("config.cfg", interpolate=False)
+    with after_update({2: sys.exit}), pytest.raises(SystemExit):
+        train_here("config.cfg", **{"paths.train": "train.spacy", "paths.dev": "dev.spacy"})
+
+
+@pytest.fixture(scope="module")
+def stock():
+    from spacy.cli.init_config import init_config
+
+    return init_config(lang="xx", pipeline=["ner"], optimize="efficiency", silent=True)
+
+
+def test_the_gallerys_blocks_build():
+    for text in blocks(ROOT / "docs" / "gallery.md", "ini"):
+        config = Config().from_str(f"[training]\n[training.optimizer]\n{text}")
+        assert math.isfinite(next(sg.from_config(config, steps=1000)))
+
+
+def test_the_state_and_the_hook_that_the_docs_show_exist():
+    (state,) = map(json.loads, blocks(ROOT / "docs" / "formats.md", "json"))
+    rate = sg.plateau(1.0, mode="max", patience=2)
+    rate.load_state_dict(state)
+    assert rate.state_dict() == state
+    (hook,) = blocks(ROOT / "docs" / "command.md", "yaml")
+    assert hook.splitlines()[-1].strip() in (ROOT / ".pre-commit-hooks.yaml").read_text()
 
 
 @pytest.mark.parametrize(
@@ -80,21 +126,27 @@ def test_commands_print_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     for session in blocks(page, "console"):
         for example in session.split("$ schedgen ")[1:]:
-            command, _, shown = example.partition("\n")
-            printed = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False).stdout
+            line, _, shown = example.partition("\n")
+            printed = command(*shlex.split(line)).stdout
             if "┤" in shown:  # the plotting library may move a dot
                 shown, printed = (text.partition("\nfirst ")[2] for text in (shown, printed))
             assert printed.split() == shown.split() != []
 
 
 @each_page
-def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^)#\s]*\.[^)#\s]+)(?:#\S*)?\)", page.read_text()):
-        assert (page.parent / target).exists(), target
+def test_links_and_anchors_lead_somewhere(page):
+    for name, anchor in re.findall(
+        r"\]\(([^)#\s]*)(?:#([^)\s]+))?\)", re.sub(r"`.*?`", "", page.read_text())
+    ):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
 
 
 def test_the_gallery_is_current_and_has_every_schedule(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "docs")
     gallery = importlib.import_module("gallery")
     del sys.modules["gallery"]
     assert {f"schedgen.{name}.v1" for name in gallery.EXAMPLES} == {
@@ -105,23 +157,28 @@ def test_the_gallery_is_current_and_has_every_schedule(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_guides_commands_train_steer_build_on_and_compare(tmp_path, monkeypatch):
-    from components import write_annotated, write_for
-    from pipelines import command
-
+def test_the_commands_of_the_readme_and_the_guides(tmp_path, monkeypatch):
+    """On a tiny pipeline, with two seeds and one trial. `.ci/run` has the README's first two."""
     monkeypatch.chdir(tmp_path)
-    stock = {"training.max_steps": 20000, "training.eval_frequency": 200}
-    write_for(tmp_path, "tagger", ["A", "B"], stock | {"training.patience": 1600})
-    (tmp_path / "later").mkdir()
-    for name in ("more.spacy", "test.spacy"):
-        write_annotated(tmp_path / "later" / name, ["A", "B", "NEW"], spans=False, sentences=60)
-        shutil.copy(tmp_path / "later" / name, name)
-    said = {}
-    for page in ("training.md", "steering.md"):
-        for line in "".join(blocks(ROOT / "docs" / page, "sh")).splitlines():
-            words = shlex.split(line)[1:]
-            said[words[0]] = done = command(
-                *words, *["--training.patience", 200] * ("--budget" in words)
-            )
-            assert done.exit_code == 0, done.output
-    assert "better" in said["compare"].stdout and "waits" in said["finish"].stdout
+    limits = {"training.max_steps": 20, "training.eval_frequency": 10}
+    write_varied(tmp_path, limits | {"training.optimizer.learn_rate": 0.001})
+    for name, seed in (("more", 1), ("test", 2)):
+        (tmp_path / name).mkdir()
+        write_varied_corpus(tmp_path / name / "train.spacy", seed=seed)
+        shutil.copy(tmp_path / name / "train.spacy", f"{name}.spacy")
+    shutil.copy("more/dev.spacy", "more-dev.spacy")
+    smaller = {"--seeds 5": "--seeds 2", "30m": "30m --trials 1", "2400": "20", "3000": "30"}
+    pages = [ROOT / "docs" / f"{name}.md" for name in ("spacy", "training", "steering", "tuning")]
+    others = {page.name for page in PAGES if blocks(page, "sh")} - {page.name for page in pages}
+    assert others == {"README.md", "CONTRIBUTING.md"}
+    for page in [*pages, ROOT / "README.md"]:
+        for line in "".join(blocks(page, "sh")).splitlines():
+            for old, new in smaller.items():
+                line = line.replace(old, new)
+            program, *words = shlex.split(line, comments=True)
+            if program == "python":
+                python(*words)
+            elif program == "schedgen":
+                done = command(*words)
+                assert done.exit_code == 0, line + done.output
+        Path("new.cfg").unlink(missing_ok=True)

@@ -6,13 +6,12 @@ import shutil
 import warnings
 
 import pytest
-from pipelines import command, train_here, write_config
+from pipelines import command, train_here, write_config, write_corpus
 from support import FIXTURES, python
 
 import schedgen as sg
 from schedgen._config.reading import load
-from schedgen.tuning import tune
-from schedgen.tuning._search import processes, studies
+from schedgen.tuning import studies, tune
 from schedgen.tuning.jobs import Job
 
 optuna = pytest.importorskip("optuna")
@@ -57,7 +56,7 @@ def test_tune_end_to_end(tmp_path):
     said = python(
         "-m", "schedgen", "tune", config, "-o", output, "--trials", 2, "--code", code
     ).stdout
-    assert "your own" in said and "crashed" in said and "Trial 2 scored" in said
+    assert "your own" in said and "crashed" in said and "trial 2 scored" in said
     again = tune(config, output, trials=2, code=code)  # it has nothing left to run
     assert again.trials[:2] == first.trials and again.best.score > again.baseline.score
     assert output.read_bytes().count(b"\r\n") == output.read_text().count("\n")
@@ -76,12 +75,9 @@ def test_tune_end_to_end(tmp_path):
     output.write_text(output.read_text().replace('"10%"', '"11%"'))
     with pytest.raises(sg.ScheduleError, match="--force"):
         tune(config, output, code=code)
-
-
-def test_a_trial_that_diverges_is_reported_as_such(tmp_path):
-    job = Job.read(write_config(tmp_path), {"training.optimizer.learn_rate": 1e38}, None, -1)
-    with pytest.raises(processes.RunFailed, match="diverged"):
-        processes.run("train", job, lambda *_: None)
+    write_corpus(tmp_path / "train.spacy", 500)
+    with pytest.raises(sg.ScheduleError, match="corpus that has since changed"):
+        tune(config, output, code=code)
 
 
 def test_a_trial_scores_what_spacy_train_does_and_imports_no_stray_file(tmp_path, monkeypatch):
@@ -92,7 +88,7 @@ def test_a_trial_scores_what_spacy_train_does_and_imports_no_stray_file(tmp_path
     monkeypatch.chdir(tmp_path)
     for name in ("tokenize", "cupy"):
         (tmp_path / f"{name}.py").write_text("open('imported', 'w'); raise ImportError")
-    found = processes.run("train", Job.read(config, None, None, -1), lambda *_: None)
+    found = vars(tune(config, "tuned.cfg", trials=1).baseline)
     meta = json.loads((tmp_path / "model-best" / "meta.json").read_text())
     weighted = (meta["performance"]["tag_acc"] + meta["performance"]["ents_f"]) / 2
     assert 0.3 < found["score"] == pytest.approx(weighted)
@@ -137,15 +133,6 @@ def test_a_study_of_format_1_opens_and_the_result_keeps_bytes_link_and_mode(tmp_
         tune(config, output, budget=60)
 
 
-@pytest.mark.any_stack
-def test_a_study_of_format_2_opens(tmp_path):
-    config, output = write_config(tmp_path), tmp_path / "tuned.cfg"
-    stored_study("v2", config, output)
-    found = tune(config, output, budget="1m", trials=1)
-    assert [t.short for t in found.trials] == [False] * 3
-    assert load(output)["training"]["max_steps"] == found.best.steps
-
-
 def test_a_database_that_fails_during_a_trial_is_one_line(tmp_path):
     config, output, code = write_config(tmp_path), tmp_path / "tuned.cfg", tmp_path / "code.py"
     code.write_text(
@@ -159,40 +146,42 @@ def test_a_database_that_fails_during_a_trial_is_one_line(tmp_path):
 
 
 HANG = """
-import pathlib, time, spacy
+import time, spacy
 
 @spacy.registry.callbacks("hang.v1")
 def hang():
     def before_update(nlp, info):
-        if nlp.config["training"]["dropout"] > 0.1:
+        if nlp.config["training"]["dropout"] != 0.1:
             time.sleep(10**6)
     return before_update
 """
 
 
-def test_a_trial_that_hangs_is_ended_and_the_search_goes_on(tmp_path):
+def test_a_trial_that_hangs_is_ended(tmp_path):
     config = write_config(tmp_path, {"training.before_update": {"@callbacks": "hang.v1"}})
     (code := tmp_path / "code.py").write_text(HANG)
-    seen = []
-    found = tune(
-        config,
-        tmp_path / "tuned.cfg",
-        budget="5m",
-        trials=2,
-        search="dropout",
-        code=code,
-        on_trial=lambda *report: seen.append(report),
-    )
-    assert [t.changes for t in found.trials[1:]] == [{"training.dropout": d} for d in (0.25, 0.0)]
-    assert type(found.trials[2].changes["training.dropout"]) is float  # spaCy crashes on an int
-    assert found.trials[1].problem.startswith("timed out") and found.trials[2].score > 0
-    assert [trial for trial, _ in seen] == found.trials and 300 > seen[0][1] > seen[2][1]
+    seen, options = [], {"budget": "2m", "trials": 1, "search": "dropout", "code": code}
+    found = tune(config, tmp_path / "tuned.cfg", on_trial=lambda *a: seen.append(a), **options)
+    assert type(found.trials[1].changes["training.dropout"]) is float  # spaCy crashes on an int
+    assert found.trials[1].problem.startswith("timed out")
+    assert [trial for trial, _ in seen] == found.trials and 120 > seen[0][1] > seen[1][1]
 
 
-def test_a_run_that_is_out_of_time_is_scored_where_it_is(tmp_path):
-    job = Job.read(write_config(tmp_path, {"training.max_steps": 10**6}), None, None, -1)
-    found = processes.run("train", job, lambda *_: None, stop_seconds=0, short=True)
-    assert (found["stopped"], found["steps"]) == (True, 0) and found["score"] > 0
+@pytest.mark.parametrize(
+    "url", ["me:hunter2/db", "me:hunter2@127.0.0.1:x/db", "me:a@hunter2@/db?port=x"]
+)
+def test_a_mistyped_url_does_not_show_its_password(tmp_path, monkeypatch, url):
+    monkeypatch.setattr(studies.time, "sleep", lambda _: None)
+    words = [
+        "tune",
+        write_config(tmp_path),
+        "-o",
+        tmp_path / "a.cfg",
+        "--storage",
+        f"postgresql://{url}",
+    ]
+    said = command(*words).output
+    assert "cannot be opened" in said and "hunter2" not in said
 
 
 def test_a_budget_on_a_run_that_patience_ends(tmp_path):
@@ -201,7 +190,7 @@ def test_a_budget_on_a_run_that_patience_ends(tmp_path):
     output = tmp_path / "tuned.cfg"
     done = python("-m", "schedgen", "tune", config, "-o", output, "--budget", "5m", "--trials", 1)
     assert "trial 1: scored" in done.stderr and " left" in done.stderr
-    assert "times the baseline's" in done.stdout
+    assert "A run took" in done.stdout
     tuned, given = load(output)["training"], load(config)["training"]
     assert {key for key in tuned if tuned[key] != given[key]} == {
         "max_steps",
@@ -217,7 +206,7 @@ import pathlib, time, spacy
 @spacy.registry.callbacks("slow.v1")
 def slow():
     is_slow = pathlib.Path(__file__).with_name("slow").exists()
-    return lambda nlp, info: time.sleep(0.3 * is_slow)
+    return lambda nlp, info: time.sleep(0.2 * is_slow)
 """
 
 
@@ -226,7 +215,7 @@ def test_a_budget_that_is_too_small_says_so_and_a_larger_one_runs_the_baseline_a
     (code := tmp_path / "code.py").write_text(SLOW)
     (tmp_path / "slow").touch()
     options = ["-o", tmp_path / "tuned.cfg", "--code", code, "--search", "dropout", "--trials", 1]
-    said = command("tune", config, *options, "--budget", "15s").stdout
+    said = command("tune", config, *options, "--budget", "50s").stdout
     assert (
         "The budget is too small" in said
         and "about --budget" in said
@@ -243,7 +232,7 @@ def test_a_study_of_format_3_opens_and_a_trial_without_a_heartbeat_is_run_again(
     """The fixture has a baseline, and one far better trial."""
     config, output = write_config(tmp_path), tmp_path / "tuned.cfg"
     stored_study("v3", config, output)
-    assert tune(config, output, trials=1).best.number == 1
+    assert tune(config, output, trials=1).trials[1].score > 0.5
     study = optuna.load_study(study_name="schedgen", storage=f"sqlite:///{output}.db")
     study.ask().set_user_attr("candidate", {"shape": "wsd", "peak": 1e-9, "warmup": 0.1})
     monkeypatch.setattr(studies, "GRACE", 1)

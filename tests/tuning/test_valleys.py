@@ -44,9 +44,9 @@ def test_a_curve_with_no_valley_gets_no_suggestion(losses, cause):
     ],
 )
 def test_the_peak_is_within_a_factor_of_three_of_a_measured_grid(valley, steps, plain_sgd, best):
-    assert best / 3 <= peak_for(valley, steps, plain_sgd) <= best * 3
+    assert best / 3 <= peak_for(valley, steps, plain_sgd)[0] <= best * 3
 
 
 @pytest.mark.parametrize("own", [1e-9, 1e-3, 10.0])
 def test_a_bad_rate_in_the_config_cannot_pull_the_peak_far_from_the_valley(own):
-    assert 0.0005 <= peak_in_place_of(own, valley=0.01) <= 0.01
+    assert 0.0005 <= peak_in_place_of(own, valley=0.01)[0] <= 0.01

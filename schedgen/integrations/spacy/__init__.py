@@ -2,18 +2,6 @@
 
 from .callbacks import components, dropout
 from .loggers import logger
-from .training.comparing import Difference, compare
-from .training.cooling import cooldown
-from .training.resuming import resume
-from .training.starting import train
+from .training import Difference, Outcome, compare, finish, train
 
-__all__ = [
-    "Difference",
-    "compare",
-    "components",
-    "cooldown",
-    "dropout",
-    "logger",
-    "resume",
-    "train",
-]
+__all__ = ["Difference", "Outcome", "compare", "components", "dropout", "finish", "logger", "train"]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._config.reading import is_block
 from ..._core import arguments as check
@@ -16,12 +15,16 @@ from ..._core.calls import curve_of, fitted, needs
 from ..._core.lengths import Needs, RunLength, needs_of, steps_of, within
 from ...combinators import chain
 from ...configs import build
-from ...errors import ScheduleError, brief, suggest
+from ...errors import ScheduleError, brief, locating, suggest
 from ...schedule import Schedule, coerce
 from ...shapes import constant
 from .config import CALLBACK_SECTION, COMPONENT_KEYS, COMPONENTS
 from .connection import resolving_section, run_for
+from .length import SpacyRun
 from .updates import ComponentUpdate, DropoutUpdate, Update
+
+if TYPE_CHECKING:
+    from spacy.language import Language
 
 KEYS = (*COMPONENT_KEYS, "frozen_steps", "layer_decay")
 
@@ -42,7 +45,7 @@ class ComponentSettings:
 
     def fit(self, run: RunLength) -> ComponentSettings:
         """In numbers, and with schedules that wait while the component is frozen."""
-        with _located(self.section):
+        with locating(section=self.section):
             frozen = steps_of("frozen_steps", self.frozen_steps, run)
             schedules = {key: fitted(own, run) for key, own in self.schedules.items()}
         if frozen:
@@ -50,7 +53,7 @@ class ComponentSettings:
                 schedules["scale"] = constant(1)
             for key, own in schedules.items():
                 waiting = 0.0 if key in ("scale", "learn_rate") else own.value
-                with within(run):  # a percentage stays one, for a budget to set its pace
+                with within(run):  # a percentage stays one, so that a budget can move it
                     schedules[key] = chain(waiting, own, milestones=[self.frozen_steps])
         return replace(self, schedules=schedules, frozen_steps=frozen)
 
@@ -61,21 +64,13 @@ class ComponentSettings:
         return base * self.schedules["scale"] if "scale" in self.schedules else base
 
 
-@contextlib.contextmanager
-def _located(section: str) -> Iterator[None]:
-    try:
-        yield
-    except ScheduleError as error:
-        raise error.located(section=error.section or section) from error.__cause__
-
-
-def read_settings(values: Any, section: str) -> ComponentSettings:
+def read_settings(values: object, section: str) -> ComponentSettings:
     """Check a section, whose schedules may be blocks or built."""
-    with _located(section):
+    with locating(section=section):
         return _read(values, section)
 
 
-def _read(values: Any, section: str) -> ComponentSettings:
+def _read(values: object, section: str) -> ComponentSettings:
     if not isinstance(values, Mapping):
         raise ScheduleError(f"must be a section with keys such as scale, not {brief(values)}.")
     for key in values:
@@ -107,7 +102,8 @@ def _read(values: Any, section: str) -> ComponentSettings:
 _CHECKED_STEPS = 10**6
 
 
-BeforeUpdate = Callable[[Any, dict[str, Any]], None]
+Info = dict[str, Any]
+BeforeUpdate = Callable[["Language", Info], None]
 
 
 class Callback:
@@ -123,9 +119,9 @@ class Callback:
             raise check.refuse("before_update", before_update, "must be a @callbacks block.")
         self.before_update: BeforeUpdate | None = before_update
         self._update: Any = None
-        self._section = f"training.{resolving_section() or 'before_update'}"
+        self.section = f"training.{resolving_section() or 'before_update'}"
 
-    def __call__(self, nlp: Any, info: dict[str, Any]) -> None:
+    def __call__(self, nlp: Language, info: Info) -> None:
         if self._update is None or self._update.nlp is not nlp:
             self._check_run(nlp.config.interpolate()["training"]["max_steps"])
             self._update = self._stand_in(nlp)
@@ -137,10 +133,10 @@ class Callback:
         if self.before_update is not None:
             self.before_update(nlp, info)
 
-    def _stand_in(self, nlp: Any) -> Update:
+    def _stand_in(self, nlp: Language) -> Update:
         raise NotImplementedError
 
-    def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
+    def _apply(self, values: dict[str, float], info: Info) -> None:
         raise NotImplementedError
 
     def _check_run(self, max_steps: int) -> None:
@@ -157,7 +153,7 @@ class Callback:
             raise ScheduleError(
                 f"gives {value:g} at step {step}. "
                 + (rule if _limit(key) == 1 else "It must be at least 0."),
-                section=f"{self._section}.{key}",
+                section=f"{self.section}.{key}",
             )
 
 
@@ -166,20 +162,22 @@ def _limit(key: str) -> float:
 
 
 class Dropout(Callback):
-    def __init__(self, schedule: Schedule, before_update: Any = None) -> None:
+    def __init__(self, schedule: Schedule, before_update: object = None) -> None:
         super().__init__(before_update)
         self.schedule, self.schedules = schedule, {"schedule": schedule}
         self._check("schedule", schedule.value, schedule.step)
 
-    def _stand_in(self, nlp: Any) -> Update:
+    def _stand_in(self, nlp: Language) -> Update:
         return DropoutUpdate(nlp)
 
-    def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
+    def _apply(self, values: dict[str, float], info: Info) -> None:
         self._update.drop = float(values["schedule"])
 
 
 class Components(Callback):
-    def __init__(self, settings: dict[str, ComponentSettings], before_update: Any = None) -> None:
+    def __init__(
+        self, settings: dict[str, ComponentSettings], before_update: object = None
+    ) -> None:
         super().__init__(before_update)
         self.settings = settings
         self.schedules = {
@@ -189,11 +187,12 @@ class Components(Callback):
         }
         self._check_run(0)
 
-    def _stand_in(self, nlp: Any) -> Update:
+    def _stand_in(self, nlp: Language) -> Update:
         decays = {name: own.layer_decay for name, own in self.settings.items()}
-        return ComponentUpdate(nlp, decays, f"{self._section}.components")
+        dropping = [name for name, own in self.settings.items() if "dropout" in own.schedules]
+        return ComponentUpdate(nlp, decays, dropping, f"{self.section}.components")
 
-    def _apply(self, values: dict[str, float], info: dict[str, Any]) -> None:
+    def _apply(self, values: dict[str, float], info: Info) -> None:
         for name, own in self.settings.items():
             current = {key: values[f"components.{name}.{key}"] for key in own.schedules}
             # Under a budget the schedules can get past `frozen_steps` before the run does.
@@ -201,21 +200,21 @@ class Components(Callback):
             self._update.prepare(name, current, info["step"] < own.frozen_steps and not moves)
 
 
-def dropout(schedule: Any, before_update: Any = None) -> Dropout:
+def dropout(schedule: Any, before_update: Any = None) -> BeforeUpdate:
     """`schedgen.dropout.v1`: make update k use value k of `schedule` as its dropout.
 
     Args:
         schedule: A schedule, a number or a list. It takes the place of `training.dropout`.
         before_update: Another callback, which is called after this one.
     """
-    try:
+    with locating(section=CALLBACK_SECTION, function="dropout"):
         given = coerce("schedule", schedule)
-        return Dropout(fitted(given, run_for(needs(given), CALLBACK_SECTION)), before_update)
-    except ScheduleError as error:
-        raise error.located(section=error.section or CALLBACK_SECTION, function="dropout") from None
+        if (run := run_for(needs(given), CALLBACK_SECTION)) is None:
+            return _never_called
+        return _noted(Dropout(fitted(given, run), before_update), run)
 
 
-def components(components: Any, before_update: Any = None) -> Components:
+def components(components: Any, before_update: Any = None) -> BeforeUpdate:
     """`schedgen.components.v1`: give components their own rate, weight decay and dropout.
 
     Args:
@@ -224,11 +223,23 @@ def components(components: Any, before_update: Any = None) -> Components:
         before_update: Another callback, which is called after this one.
     """
     section = f"training.{resolving_section() or 'before_update'}"
-    try:
+    with locating(section=section, function=COMPONENTS):
         if not isinstance(components, Mapping):
             raise check.refuse("components", components, "must have a section for each component.")
         written = {n: read_settings(v, f"{section}.components.{n}") for n, v in components.items()}
-        settings = {name: own.fit(run_for(own.needs, section)) for name, own in written.items()}
-        return Components(settings, before_update)
-    except ScheduleError as error:
-        raise error.located(section=error.section or section, function=COMPONENTS) from None
+        wanted = functools.reduce(operator.or_, (own.needs for own in written.values()), Needs())
+        if (run := run_for(wanted, section)) is None:
+            return _never_called
+        settings = {name: own.fit(run) for name, own in written.items()}
+        return _noted(Components(settings, before_update), run)
+
+
+def _noted(callback: Callback, run: RunLength) -> Callback:
+    """So that its schedules are shown, saved and given the score, also inside another callback."""
+    if isinstance(run, SpacyRun):
+        run.callbacks[callback.section] = callback
+    return callback
+
+
+def _never_called(nlp: Language, info: Info) -> None:
+    """Stands for a callback that spaCy builds only to validate the config."""

@@ -8,14 +8,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..._config.reading import ConfigSource, entry, find_blocks, load, walk
+from ..._config.reading import ConfigSource, Section, entry, find_blocks, load, walk
 from ...errors import ScheduleError, suggest
 
 LOGGER = "schedgen.Logger.v1"
 DROPOUT = "schedgen.dropout.v1"
 COMPONENTS = "schedgen.components.v1"
 CALLBACK_SECTION = "training.before_update"
-DROPOUT_SECTION = f"{CALLBACK_SECTION}.schedule"
 SIZE_SECTION = "training.batcher.size"
 DEFAULTS = {"max_steps": 20000, "max_epochs": 0, "patience": 1600, "eval_frequency": 200}
 OPTIMIZER_KEYS = ("learn_rate", "beta1", "beta2", "eps", "L2", "grad_clip")
@@ -31,7 +30,7 @@ def max_steps_for(updates: int) -> int:
     return updates - 1 or -1
 
 
-def callbacks(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def callbacks(config: Section) -> Iterator[tuple[str, Any]]:
     """The chain of `before_update` callbacks, from the outside in: each section and its block."""
     section = CALLBACK_SECTION
     while isinstance(block := entry(config, section), Mapping):
@@ -39,16 +38,16 @@ def callbacks(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         section += ".before_update"
 
 
-def find_callback(config: Mapping[str, Any], name: str) -> tuple[str, Any] | None:
+def find_callback(config: Section, name: str) -> tuple[str, Any] | None:
     """The section and block of the callback `name`, wherever it is in the chain."""
     return next(((s, b) for s, b in callbacks(config) if b.get("@callbacks") == name), None)
 
 
-def has_dropout_callback(config: Mapping[str, Any]) -> bool:
+def has_dropout_callback(config: Section) -> bool:
     return find_callback(config, DROPOUT) is not None
 
 
-def component_blocks(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+def component_blocks(config: Section) -> Iterator[tuple[str, str, Any]]:
     """Each component that has settings of its own: its name, its section and the settings."""
     section, block = find_callback(config, COMPONENTS) or ("", {})
     if isinstance(components := block.get("components"), Mapping):
@@ -56,7 +55,7 @@ def component_blocks(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]
             yield name, f"{section}.components.{name}", settings
 
 
-def find_logger(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
+def find_logger(config: Section) -> tuple[str, dict[str, Any]] | None:
     """The section and block of our logger, which may be inside another."""
     for section, block in walk(config):
         if section.startswith("training.logger") and block.get("@loggers") == LOGGER:
@@ -64,7 +63,12 @@ def find_logger(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
-def scheduled(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def logger_options(config: Section) -> Section:
+    """The arguments of our logger, if the config has it."""
+    return (find_logger(config) or ("", {}))[1]
+
+
+def scheduled(config: Section) -> Iterator[tuple[str, Any]]:
     """Each `@schedules` block, and each list that is played as a schedule, with its section."""
     yield from find_blocks(config)
     sections = [f"training.optimizer.{key}" for key in OPTIMIZER_KEYS]
@@ -95,7 +99,7 @@ _BATCHER = {"@batchers": "spacy.batch_by_words.v1", "discard_oversize": False, "
 _SIZE = {"@schedules": "compounding.v1", "start": 100, "stop": 1000, "compound": 1.001}
 
 
-def is_for_spacy(config: Mapping[str, Any]) -> bool:
+def is_for_spacy(config: Section) -> bool:
     """Whether this is a spaCy config or a part of one, and not one for a loop of the user's own."""
     if "nlp" in config:
         return True
@@ -160,12 +164,12 @@ _WITH_THINC_MODELS = (
 _PRETRAINED = re.compile(r"spacy-transformers\.(TransformerModel|Tok2VecTransformer)\.")
 
 
-def _names(config: Mapping[str, Any], section: str) -> list[str]:
+def _names(config: Section, section: str) -> list[str]:
     names = entry(config, section)
     return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
 
 
-def _block(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+def _block(config: Section, name: str) -> Mapping[str, Any]:
     block = entry(config, f"components.{name}")
     return block if isinstance(block, Mapping) else {}
 
@@ -174,7 +178,7 @@ def _architectures(block: Mapping[str, Any]) -> list[str]:
     return [str(part["@architectures"]) for _, part in walk(block) if "@architectures" in part]
 
 
-def pretrained_encoders(config: Mapping[str, Any]) -> list[str]:
+def pretrained_encoders(config: Section) -> list[str]:
     """The components that hold a pretrained transformer and are trained."""
 
     def is_pretrained(name: str) -> bool:
@@ -190,7 +194,7 @@ def pretrained_encoders(config: Mapping[str, Any]) -> list[str]:
     return [n for n in _names(config, "nlp.pipeline") if is_pretrained(n) and is_trained(config, n)]
 
 
-def is_trained(config: Mapping[str, Any], name: str) -> bool:
+def is_trained(config: Section, name: str) -> bool:
     """Whether a component is not frozen, and gets a gradient if it is an encoder with listeners."""
     if name in _names(config, "training.frozen_components") or _block(config, name).get("frozen"):
         return False
@@ -208,12 +212,12 @@ def is_trained(config: Mapping[str, Any], name: str) -> bool:
     return not (is_encoder and factors) or any(factors) or unseen
 
 
-def has_foreign_layers(config: Mapping[str, Any], name: str) -> bool:
+def has_foreign_layers(config: Section, name: str) -> bool:
     """Whether a component has layers that are not spaCy's, which may load weights of their own."""
     return not all(each.startswith("spacy") for each in _architectures(_block(config, name)))
 
 
-def component_problem(config: Mapping[str, Any], name: str, settings: Any) -> str | None:
+def component_problem(config: Section, name: str, settings: Any) -> str | None:
     """Why `schedgen.components.v1` would reject settings for `name`, if the config shows it."""
     pipeline, block = _names(config, "nlp.pipeline"), _block(config, name)
     if "nlp" in config and name not in pipeline:
@@ -229,11 +233,17 @@ def component_problem(config: Mapping[str, Any], name: str, settings: Any) -> st
         return f"{name!r} has no weights to train. Remove its section."
     ours = [a.startswith("spacy.") or "Listener." in a for a in _architectures(block)]
     layerless = block.get("factory") in _WITH_THINC_MODELS and all(ours)
+    if name in pretrained_encoders(config) and entry(settings, "dropout") is not None:
+        return NO_DROPOUT.format(name)
     if layerless and entry(settings, "layer_decay") is not None:
         return f"layer_decay is for a transformer, and {name!r} is not one. Remove layer_decay."
     return None
 
 
+NO_DROPOUT = (
+    "{!r} is a torch model, which spaCy's dropout does not reach. Remove dropout, and set the "
+    "model's own in its transformer_config."
+)
 NO_EVALUATIONS = "eval_frequency = 0 makes spaCy divide by zero. Set it to 1 or more."
 EMPTY_DEV_SET = (
     "the dev set is empty, so every score is 0 and model-best means nothing. Check paths.dev."
@@ -252,5 +262,5 @@ def never_evaluated(updates: int | None, eval_frequency: int) -> str | None:
     return (
         f"the run ends at step {updates - 1:,}, and with eval_frequency = {eval_frequency} only "
         f"step 0 is evaluated, so model-best is untrained. Set eval_frequency = {updates - 1}, "
-        "or use model-last."
+        "or train with schedgen train, which evaluates the last step."
     )

@@ -1,16 +1,16 @@
-"""What spaCy and confection do not tell our functions, read from the call stack.
+"""Connecting to spaCy, which tells a schedule nothing of its run. That is read from the call stack.
 
-spaCy resolves `[training]` for one of two purposes:
+It happens once, while a config is resolved, and changes two things in spaCy:
 
-- to train, with a pipeline that is ready. Epochs are counted then;
-- to validate it or to make a spare optimizer, when the corpus may be unreadable or gone.
-  Nothing is counted then, and an epoch is given a length that the schedule fits.
+- An optimizer that spaCy builds outside `spacy train` advances its own schedules.
+- Under `spacy train`, a config with a plateau gets our logger around its own, to report the score.
 
-Our own loop says what its run is, with `lengths.within`, so no pipeline is looked for.
+Our own loop says what its run is, with `lengths.within`, so nothing is looked for there.
 """
 
 from __future__ import annotations
 
+import functools
 import sys
 import traceback
 import warnings
@@ -18,22 +18,30 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-
-from ..._core.arguments import MAX_STEP
+from ..._config.reading import Section
 from ..._core.calls import behind, curve_of, fitted, map_nested, needs
 from ..._core.lengths import Needs, RunLength, current_run, within
-from ...errors import ScheduleError
-from .config import DEFAULTS, LOGGER
+from ..._core.steering import zero_from
+from ...errors import ScheduleError, locating
+from ...schedule import Schedule, unwrap
+from .config import LOGGER, find_logger
 from .length import SpacyRun
 
-_NOT_TRAINING = ("spacy.language", "spacy.training.initialize", "spacy.cli.", "spacy.util")
-_RUN = "schedgen_run"  # in the frame of the `registry.resolve` call, so it ends with that call
+if TYPE_CHECKING:
+    from spacy.language import Language
+    from thinc.api import Optimizer
 
-counted_epochs: weakref.WeakKeyDictionary[Any, dict[float, float]] = weakref.WeakKeyDictionary()
-"""For each pipeline, `SpacyRun.counted` of its latest run, so that the numbers can be saved."""
+_LOOP, _INITIALIZING = "spacy.training.loop", "spacy.training.initialize"
+_PRETRAINING = "spacy.training.pretrain"
+_CALLER = "schedgen_caller"  # in the frame of the `registry.resolve` call, so it ends with that
+
+Values = Generator[float, None, None]
+
+_runs: dict[int, SpacyRun] = {}  # the latest that was resolved, by its pipeline's id
+
+_own_loggers: weakref.WeakKeyDictionary[Language, Section] = weakref.WeakKeyDictionary()
 
 
 def _frames() -> Iterator[tuple[str, FrameType]]:
@@ -80,10 +88,18 @@ class _Caller:
     """One call of `registry.resolve` on a config's `[training]`, or a part of it."""
 
     run: SpacyRun
-    trains: bool = True
-    never_advances: bool = False  # `nlp.update` is making an optimizer for itself
-    adapted: bool = False  # a block has needed the run, or a reference looked up
-    assumed_epoch: int | None = None
+    nlp: Language | None = None
+    module: str = ""  # that holds the pipeline
+
+    @property
+    def trains(self) -> bool:
+        """Otherwise spaCy only validates the block or makes an optimizer, and the corpus may be
+        unreadable or gone."""
+        return self.module in (_LOOP, _PRETRAINING) or not self.module.startswith("spacy.")
+
+    def can_fit(self, wanted: Needs, section: str) -> bool:
+        has_no_end = wanted.total and not self.run.has_limit
+        return self.trains or not (has_no_end or self.run.lacks_epochs(wanted, section))
 
 
 class _TwoPipelines(SpacyRun):
@@ -106,39 +122,38 @@ def _find_caller() -> _Caller | None:
     if not resolving:
         return None
     names = frames[resolving[-1]][1].f_locals
-    if _RUN not in names:
+    if _CALLER not in names:
         given = names["config"].get("training", names["config"])
-        names[_RUN] = _describe(given, frames[resolving[-1] + 1 :])
-    return cast("_Caller | None", names[_RUN])
+        names[_CALLER] = _describe(given, frames[resolving[-1] + 1 :])
+    return cast("_Caller | None", names[_CALLER])
 
 
-def _describe(given: Mapping[str, Any], frames: list[tuple[str, FrameType]]) -> _Caller | None:
+def _describe(given: Section, frames: list[tuple[str, FrameType]]) -> _Caller | None:
     """The caller that has asked for the `[training]` block `given`, from the `frames` around it."""
-    if "train_corpus" not in given and ("optimizer" not in given or "n_save_every" in given):
-        return None  # not a config for training, or the one for pretraining
+    if "train_corpus" not in given and "optimizer" not in given:
+        return None
     pipelines, index = _owners(given, frames)
     configs = [dict(nlp.config.interpolate()) for nlp in pipelines] or [{}]
     config, plain = configs[0], {k: v for k, v in given.items() if "${" not in str(v)}
     config["training"] = {**config.get("training", {}), **plain}
+    if "n_save_every" in given:  # [pretraining], which only its epochs end
+        config["training"] |= {"max_steps": 0, "train_corpus": given["corpus"]}
     if not pipelines:
         return _Caller(SpacyRun(config)) if {"max_steps", "max_epochs"} & set(given) else None
-    if frames[index][0].startswith(_NOT_TRAINING):
-        run, (module, outer) = SpacyRun(config), frames[index + 1]
-        if frames[index][0] == "spacy.language" and not (run.max_steps or run.max_epochs > 0):
-            run.max_steps = DEFAULTS["max_steps"]  # the clock may have ended this model's run
-        updating = module == "spacy.language" and outer.f_code.co_name in ("update", "rehearse")
-        return _Caller(run, trains=False, never_advances=updating)
     if len({repr([each.get("corpora"), each["nlp"]["lang"]]) for each in configs}) > 1:
         return _Caller(_TwoPipelines(config))
-    run = SpacyRun(config, pipelines[0])
-    counted_epochs[run.nlp] = run.counted
-    return _Caller(run)
+    caller = _Caller(SpacyRun(config), pipelines[0], frames[index][0])
+    if caller.trains:
+        caller.run = SpacyRun(config, pipelines[0])
+        if find_logger(config):
+            _runs[id(pipelines[0])] = caller.run
+    return caller
 
 
-def _owners(given: Mapping[str, Any], frames: list[tuple[str, FrameType]]) -> tuple[list[Any], int]:
+def _owners(given: Section, frames: list[tuple[str, FrameType]]) -> tuple[list[Language], int]:
     """The pipelines that `given` could belong to, and the index of the frame that holds them."""
     language = getattr(sys.modules.get("spacy.language"), "Language", ())
-    others: dict[Any, int] = {}
+    others: dict[Language, int] = {}
     for index, (module, frame) in enumerate(frames):
         held = [value for value in frame.f_locals.values() if isinstance(value, language)]
         if held and module.startswith("spacy."):  # beside it may be those that it sources from
@@ -149,72 +164,141 @@ def _owners(given: Mapping[str, Any], frames: list[tuple[str, FrameType]]) -> tu
     return list(others), min(others.values(), default=0)
 
 
-def _has_block(nlp: Any, given: Mapping[str, Any]) -> bool:
+def _has_block(nlp: Language, given: Section) -> bool:
     blocks = nlp.config["training"], nlp.config.interpolate()["training"]
     return any(all(block.get(key) == value for key, value in given.items()) for block in blocks)
 
 
-def run_for(wanted: Needs, section: str) -> RunLength:
-    """The run to fit lengths to, in a section that is being resolved."""
+def run_for(wanted: Needs, section: str) -> RunLength | None:
+    """The run that a section is being resolved for. `None` if spaCy is only validating it, and
+    cannot tell what is `wanted`."""
     if (run := current_run()) is not None:
         return run.at(section)
-    if not wanted or (caller := _find_caller()) is None:
+    if (caller := _find_caller()) is None:
         return RunLength()
-    caller.adapted = True
-    if caller.trains or not caller.run.lacks_epochs(wanted, section):
-        return caller.run.at(section)
-    caller.assumed_epoch = 1000
-    return SpacyRun(caller.run.config, steps_per_epoch=1000)
+    return caller.run.at(section) if caller.can_fit(wanted, section) else None
 
 
-def resolve(factory: Callable[..., Any], args: Any, kwargs: Any) -> Generator[float, None, None]:
+def take_run(nlp: Language) -> SpacyRun:
+    """For our logger: the run that was just resolved. The config gets its own logger back."""
+    restore_logger(nlp)
+    return _runs.pop(id(nlp), None) or SpacyRun(nlp.config.interpolate())
+
+
+def restore_logger(nlp: Language) -> None:
+    if nlp in _own_loggers:
+        nlp.config["training"]["logger"] = _own_loggers.pop(nlp)
+
+
+def resolve(factory: Callable[..., Schedule], args: Any, kwargs: Any) -> Values:
     """What the registry gives for one block: a native generator, fitted to the caller's run."""
     section, caller = resolving_section(), None if current_run() else _find_caller()
 
-    def look_up(value: Any) -> Any:
+    def look_up(value: object) -> object:
         """`Language.create_optimizer` does not interpolate its block."""
-        if caller and isinstance(value, str) and "${" in value and "nlp" in caller.run.config:
-            caller.adapted = True
+        if caller and caller.nlp and isinstance(value, str) and "${" in value:
             return _interpolated(value, caller.run.config)
         return value
 
-    try:
+    with locating(section=section or None):
         args, kwargs = map_nested(look_up, (tuple(args), dict(kwargs)))
         with within(None):
             schedule = factory(*args, **kwargs)
         schedule = fitted(schedule, run_for(needs(schedule), section))
-    except ScheduleError as error:
-        raise error.located(section=section or None) from error.__cause__
-    if not caller or caller.trains or section != "optimizer.learn_rate":
-        return cast("Generator[float, None, None]", schedule.generator())
-    behind[native := _spare_rates(schedule, caller)] = schedule
-    return native
+        if caller and curve_of(schedule).trackers:
+            _connect_plateau(caller, section)
+    if not caller or not caller.module.startswith("spacy.") or caller.module == _LOOP:
+        return schedule.generator()
+    behind[values := _outside_training(schedule, caller, section)] = schedule
+    return values
 
 
-def _interpolated(text: str, config: Mapping[str, Any]) -> Any:
+def _interpolated(text: str, config: Section) -> object:
     from confection import Config
 
     with_text = Config({**config, "schedgen": {"value": text}}, is_interpolated=False)
     return with_text.interpolate()["schedgen"]["value"]
 
 
-def _spare_rates(rate: Any, caller: _Caller) -> Generator[float, None, None]:
-    """The rates of an optimizer that is made outside training.
+def _connect_plateau(caller: _Caller, section: str) -> None:
+    """`spacy train` resolves `[training]` twice, and uses the logger that the first has left."""
+    caller.run.plateaus.add(section)
+    if caller.module == _PRETRAINING:
+        raise ScheduleError("follows a metric, but spacy pretrain has no score. Remove it.")
+    if caller.nlp is None or find_logger(caller.nlp.config):
+        return
+    training = caller.nlp.config["training"]
+    if caller.module == _INITIALIZING:
+        _own_loggers[caller.nlp] = own = training["logger"]
+        training["logger"] = {"@loggers": LOGGER, "logger": own, "console_output": False}
+    elif caller.module == _LOOP:
+        raise ScheduleError(
+            "follows a metric, but this pipeline was not set up by spaCy's init_nlp, so no score "
+            f'can reach it. Put @loggers = "{LOGGER}" under [training.logger].'
+        )
 
-    `nlp.update` never advances an optimizer, so a rate that starts at zero would stay there. Such
-    a first value becomes a tenth of the peak.
+
+def _outside_training(schedule: Schedule, caller: _Caller, section: str) -> Values:
+    """The values for an optimizer that spaCy may never advance. Its constructor draws the first.
+
+    Lengths that need the corpus are counted at its first use, as most such optimizers have none.
     """
-    first = next(rate)
-    if not first and (caller.adapted or caller.never_advances):
-        far = 10**5 if curve_of(rate).lazy else min(max(rate.length or 10**6, 1), MAX_STEP)
-        breaks = [point.t for point in curve_of(rate).breaks() if point.t <= far]
-        first = float(rate.at(np.rint([*np.geomspace(1, far, 2000), *breaks])).max()) / 10
-    yield first
-    if caller.assumed_epoch:
+
+    @functools.cache
+    def ready() -> Schedule:
+        with locating(section=section), within(None):
+            counted = fitted(schedule, SpacyRun(caller.run.config, caller.nlp).at(section))
+        return counted.seek(1) if counted is not schedule else counted
+
+    own = [f.f_locals for module, f in _frames() if module == "thinc.optimizers"]
+    if own and "name" in own[0]:
+        _follow_updates(own[0]["self"])[own[0]["name"]] = ready if needs(schedule) else None
+    yield 0.0 if needs(schedule) else next(schedule)
+    yield from ready()
+
+
+def _follow_updates(optimizer: Optimizer) -> dict[str, Callable[[], Schedule] | None]:
+    """Make an optimizer advance its schedules once for each update, and only then.
+
+    An update ends when a parameter comes a second time, or at `step_schedules`. Returns where to
+    put, by attribute, a function that gives a schedule which is not ready yet.
+    """
+    if not hasattr(optimizer, "waiting"):
+        waiting: dict[str, Callable[[], Schedule] | None] = {}
+        seen: set[object] = set()
+
+        # Its state is in this closure, because thinc's class takes no new attributes.
+        class Following(type(optimizer)):  # type: ignore[misc]
+            __slots__ = ()
+
+            def __call__(self, key: object, *args: object, **kwargs: object) -> object:
+                for name, ready in waiting.items():
+                    if ready is not None:
+                        self.schedules[name] = ready().generator()
+                        setattr(self, name, ready().at(0))
+                waiting.clear()
+                if key in seen:
+                    self.step_schedules()
+                if not seen and not self.learn_rate:
+                    _warn_if_past_the_end(unwrap(self.schedules.get("learn_rate")))
+                seen.add(key)
+                return super().__call__(key, *args, **kwargs)
+
+            def step_schedules(self) -> None:
+                if seen:
+                    seen.clear()
+                    super().step_schedules()
+
+        Following.__name__, Following.waiting = type(optimizer).__name__, waiting
+        optimizer.__class__ = Following
+    return cast("dict[str, Callable[[], Schedule] | None]", optimizer.waiting)  # type: ignore[attr-defined]
+
+
+def _warn_if_past_the_end(rate: Schedule | None) -> None:
+    if rate is not None and rate.step - 2 == (end := zero_from(rate)):
         warnings.warn(
-            "This optimizer was made outside spacy train, so its schedules take an epoch to be "
-            f"{caller.assumed_epoch:,} steps. Build them with schedgen.from_config(nlp.config, "
-            "steps=..., steps_per_epoch=...) for a loop of your own.",
+            f"the learning rate's schedule has ended at step {end:,}, so further updates learn "
+            "nothing. Set nlp.config['training']['max_steps'] to the loop's number of updates "
+            "before the optimizer is made.",
             stacklevel=2,
         )
-    yield from rate

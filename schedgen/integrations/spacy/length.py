@@ -10,19 +10,25 @@ import random
 import warnings
 from collections.abc import Mapping
 from types import GeneratorType
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..._config.reading import entry
+from ..._config.reading import Section, entry
 from ..._core.arguments import MAX_STEP
 from ..._core.calls import behind, curve_of
 from ..._core.lazy import Remembered
-from ..._core.lengths import Needs, RunLength, within
+from ..._core.lengths import OPEN, Needs, RunLength, within
 from ..._core.stream import Stream
 from ...errors import ScheduleError, explain, need
-from . import random_state as randomness
+from . import random_state
 from .config import DEFAULTS, updates_of
+
+if TYPE_CHECKING:
+    from confection import Config
+
+if TYPE_CHECKING:
+    from spacy.language import Language
 
 _EXACT_EPOCHS = 20  # these are batched one by one
 _SAMPLED_EPOCHS = 20  # and this many stand for all the rest
@@ -31,10 +37,10 @@ _SAMPLED_EPOCHS = 20  # and this many stand for all the rest
 class EpochCounter:
     """The updates in the first epochs of a pipeline's run, up to `epochs` or `updates`."""
 
-    def __init__(self, nlp: Any, config: Mapping[str, Any], epochs: int, updates: float) -> None:
+    def __init__(self, nlp: Language, config: Section, epochs: int, updates: float) -> None:
         self._epochs, self._updates = [0], [0.0]
         try:
-            with randomness.preserved():
+            with random_state.preserved():
                 self._count(nlp, config, epochs, updates)
         except ScheduleError:
             raise
@@ -47,12 +53,12 @@ class EpochCounter:
         (first, last), (low, high) = self._epochs[i - 1 : i + 1], self._updates[i - 1 : i + 1]
         return low + (high - low) * (epochs - first) / (last - first)
 
-    def _count(self, nlp: Any, config: Any, epochs: int, updates: float) -> None:
+    def _count(self, nlp: Language, config: Section, epochs: int, updates: float) -> None:
         from spacy.util import registry, resolve_dot_names
 
         training = config["training"]
-        randomness.seed(training["seed"] or 0)  # so the first shuffle is the run's own
-        (corpus,) = resolve_dot_names(config, [training["train_corpus"]])
+        random_state.seed(training["seed"] or 0)  # so the first shuffle is the run's own
+        (corpus,) = resolve_dot_names(cast("Config", config), [training["train_corpus"]])
         examples = list(corpus(nlp))
         batcher = registry.resolve({"batcher": training["batcher"]})["batcher"]
         size, sizes = None, getattr(batcher, "keywords", {}).get("size")  # spaCy's are partials
@@ -103,18 +109,30 @@ class SpacyRun(RunLength):
         config: An interpolated config. spaCy's defaults stand for limits that it leaves out.
         nlp: A pipeline that can read the corpus. With it, epochs are counted on first need.
         steps_per_epoch: What to take an epoch for, without `nlp`.
+        is_open_ended: Whether a budget or a cooldown ends it, so that it needs no limit.
     """
 
     def __init__(
-        self, config: Mapping[str, Any], nlp: Any = None, steps_per_epoch: float | None = None
+        self,
+        config: Section,
+        nlp: Language | None = None,
+        steps_per_epoch: float | None = None,
+        is_open_ended: bool = False,
     ) -> None:
         super().__init__(None, steps_per_epoch)
-        self.config, self.nlp = config, nlp
+        self.config, self.nlp, self.is_open_ended = config, nlp, is_open_ended
         self.max_steps, self.max_epochs = (
             value if type(value := entry(config, f"training.{key}")) is int else DEFAULTS[key]
             for key in ("max_steps", "max_epochs")
         )
         self.counted: dict[float, float] = {}  # each number of epochs asked for, and its updates
+        # What has been built for it, by section. spaCy offers no way back to these.
+        self.callbacks: dict[str, Any] = {}
+        self.plateaus: set[str] = set()
+
+    @property
+    def has_limit(self) -> bool:
+        return bool(self.max_steps) or self.max_epochs > 0
 
     @property
     def epochs_may_end_it(self) -> bool:
@@ -128,15 +146,20 @@ class SpacyRun(RunLength):
             return by_steps
         return min(max(round(self.epochs(self.max_epochs)), 1), by_steps or MAX_STEP)
 
+    def limit(self) -> int | None:
+        return None if self.updates() is None else int(self.total())
+
     def total(self) -> float:
         """`max_steps`, on which the last update falls, or the updates in `max_epochs`."""
         if (updates := self.updates()) is None:
+            if self.is_open_ended:
+                return OPEN
             why = "Only patience ends it. Set training.max_steps or training.max_epochs"
             if self.max_epochs < 0:
                 why = "A streamed corpus has no epochs to count. Set training.max_steps"
             raise ScheduleError(
-                f"is a percentage of a run that has no set end. {why}, or use a schedule that "
-                "needs no end, such as schedgen.inverse_sqrt.v1."
+                f"is a percentage of a run that has no set end. {why}, give schedgen train a "
+                "--budget, or use a schedule that needs no end, such as schedgen.inverse_sqrt.v1."
             )
         return min(updates, max(self.max_steps, 1)) if self.max_steps else updates
 
@@ -155,6 +178,7 @@ class SpacyRun(RunLength):
     def _counter(self) -> EpochCounter:
         updates = updates_of(self.max_steps) or math.inf
         epochs = self.max_epochs if self.epochs_may_end_it else min(updates, 10**4)
+        assert self.nlp is not None
         with within(_Batches(self)):
             return EpochCounter(self.nlp, self.config, int(epochs), updates)
 
@@ -196,7 +220,7 @@ class _Batches(RunLength):
 _NEEDED = ("batcher", "seed", "train_corpus", "max_steps", "max_epochs")
 
 
-def counted_run(config: Mapping[str, Any]) -> SpacyRun:
+def counted_run(config: Section) -> SpacyRun:
     """Count with the config's tokenizer, corpus and batcher. No component is built."""
     need("spacy", "spacy")
     if not isinstance(config.get("nlp"), Mapping):
@@ -218,7 +242,7 @@ def counted_run(config: Mapping[str, Any]) -> SpacyRun:
     return run
 
 
-def _blank_pipeline(config: Mapping[str, Any]) -> Any:
+def _blank_pipeline(config: Section) -> Language:
     from spacy.util import load_model_from_config, registry
     from thinc.api import Config
 

@@ -4,46 +4,32 @@ from __future__ import annotations
 
 import math
 import numbers
-import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-from ..._core import steering
+import numpy as np
+
+from ..._config.reading import RATE_SECTION, Section
+from ..._core.calls import curve_of
+from ..._core.curves import Array
 from ..._core.running import ScheduleSet
 from ...errors import ScheduleError, suggest
 from ...schedule import Schedule, as_schedule
 from ..thinc import ARGUMENTS, as_own
 from .callbacks import Callback, Components, ComponentSettings
-from .config import CALLBACK_SECTION, COMPONENTS, DROPOUT, LOGGER, SIZE_SECTION, callbacks
+from .config import LOGGER, SIZE_SECTION
 
 Reductions = dict[str, tuple[float, float]]
 """For each column that a plateau reduced, its next value before and after."""
 
 
-def _our_callbacks(
-    training: Mapping[str, Any], config: Mapping[str, Any]
-) -> Iterator[tuple[str, Callback]]:
-    section, callback = CALLBACK_SECTION, training.get("before_update")
-    unreached = {
-        s for s, block in callbacks(config) if block.get("@callbacks") in (DROPOUT, COMPONENTS)
-    }
-    while callback is not None:
-        if isinstance(callback, Callback):
-            unreached.discard(section)
-            yield section, callback
-        section, callback = f"{section}.before_update", getattr(callback, "before_update", None)
-    for section in sorted(unreached):
-        warnings.warn(
-            f"[{section}] is inside your own callback, so its schedules are not shown, saved or "
-            "given the score. Put it first, with yours as its before_update.",
-            stacklevel=2,
-        )
+_COOLDOWN = 0.2  # of the steps made, before early stopping ends a decay
+_FALLEN = 0.1  # of a decay's height
 
 
 class LiveSchedules(ScheduleSet):
     """Each schedule by its section. thinc's own generators are wrapped, to know their position."""
 
-    def __init__(self, training: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+    def __init__(self, training: Section, callbacks: Mapping[str, Callback]) -> None:
         from thinc.api import Optimizer
 
         self._optimizer = optimizer = training["optimizer"]
@@ -53,7 +39,8 @@ class LiveSchedules(ScheduleSet):
         schedules: dict[str, Schedule] = {}
         scheduled = list(getattr(optimizer, "schedules", ()))
         # A rate that is a number becomes a schedule too, so that it can be steered.
-        steerable = ["learn_rate"] * ("learn_rate" in scheduled or type(optimizer) is Optimizer)
+        is_steerable = "learn_rate" in scheduled or type(optimizer) is Optimizer
+        steerable = ["learn_rate"] if is_steerable else []
         for attribute in dict.fromkeys([*steerable, *scheduled]):
             name = ARGUMENTS.get(attribute, attribute)
             section = f"training.optimizer.{name}"
@@ -64,7 +51,7 @@ class LiveSchedules(ScheduleSet):
         if isinstance(keywords.get("size"), Iterator):
             keywords["size"] = schedules[SIZE_SECTION] = as_schedule(keywords["size"])
             self._columns[SIZE_SECTION] = "batch_size"
-        for section, callback in _our_callbacks(training, config):
+        for section, callback in sorted(callbacks.items()):
             schedules |= {f"{section}.{key}": s for key, s in callback.schedules.items()}
             if isinstance(callback, Components):
                 self.components |= callback.settings
@@ -74,12 +61,48 @@ class LiveSchedules(ScheduleSet):
         super().__init__(schedules, ahead=self._attributes, rates=rates)
         self.scales = [section for section in schedules if section.endswith(".scale")]
 
-    def _finish(
-        self, steps: int, ends: Mapping[str, float] | float, shape: str, by: str | None
-    ) -> dict[str, float]:
+    def cool(self, steps: int, ends: Mapping[str, float], shape: str, by: str | None) -> None:
         """A component's `scale` holds its value, so that its rate falls with the optimizer's."""
-        self.steer(self.scales, lambda s: steering.finish(s, steps, s.value, s.value, "linear", by))
-        return super()._finish(steps, ends, shape, by)
+        held = {name: self.schedules[name].at(self.step(name)) for name in self.scales}
+        super().cool(steps, {**ends, **held} if self.rates[0] in ends else ends, shape, by)
+
+    def unfinished_decay(self) -> float | None:
+        """What is left of the rate at the end of its decay, as a share, if that is one of ours and
+        has yet to fall. Early stopping would throw the best part of such a run away."""
+        if not self.rates:
+            return None
+        rate, step = self.schedules[self.rates[0]], self.position
+        curve = curve_of(rate)
+        if curve.lazy or curve.length is None or curve.length <= step:
+            return None
+        last, now = rate.at(curve.length), rate.at(step)
+        top = max(now, rate.at(np.linspace(0, curve.length, 1000)).max())
+        has_far_to_fall = last < top / 2 and now - last > _FALLEN * (top - last)
+        return last / now if has_far_to_fall else None
+
+    def cools_before_stopping(self) -> bool:
+        has_ending = any(tracker.ending for tracker in self.listening())
+        return has_ending or self.unfinished_decay() is not None
+
+    def cool_before_stopping(self) -> None:
+        """Begin the cooldown that early stopping would have cut off."""
+        if waiting := [tracker for tracker in self.listening() if tracker.ending]:
+            self.stall(waiting[0], "patience")
+        elif (share := self.unfinished_decay()) is not None:
+            ends = {name: share * self.values()[name] for name in self.rates}
+            self.cool(max(round(_COOLDOWN * self.position), 1), ends, "linear", "patience")
+        self.put()
+
+    def rates_at(self, steps: Array) -> dict[str, Array]:
+        """The optimizer's rate and each component's, by the table's names."""
+        if RATE_SECTION not in self.schedules:
+            return {}
+        base = self.schedules[RATE_SECTION].at(steps)
+        rates = {"learn_rate": base}
+        for name, settings in self.components.items():
+            own = {key: schedule.at(steps) for key, schedule in settings.schedules.items()}
+            rates[f"{name}_learn_rate"] = own.get("learn_rate", base * own.get("scale", 1))
+        return rates
 
     def columns(self, back: int = 0) -> dict[str, float]:
         """The values of the next update or, with `back=1`, the last, by the table's names."""
@@ -100,14 +123,12 @@ class LiveSchedules(ScheduleSet):
     def optimizer_rate(self) -> float:
         return float(getattr(self._optimizer, "learn_rate", math.nan))
 
-    def put(self, values: Mapping[str, float]) -> None:
-        """Hand the optimizer the values that were drawn anew."""
-        for section, value in values.items():
-            setattr(self._optimizer, self._attributes[section], value)
+    def put(self) -> None:
+        """Hand the optimizer its values anew, after anything but a plain step."""
+        for section, attribute in self._attributes.items():
+            setattr(self._optimizer, attribute, self.schedules[section].at(self.step(section)))
 
-    def report(
-        self, info: Mapping[str, Any], metric: str, first_step: int, every: int
-    ) -> Reductions:
+    def report(self, info: Section, metric: str, first_step: int, every: int) -> Reductions:
         """Pass an evaluation's `metric` to the plateaus. The run began at `first_step`."""
         scores = {"score": info["score"], **info["other_scores"]}
         offered = [key for key, value in scores.items() if isinstance(value, numbers.Real)]
@@ -119,12 +140,13 @@ class LiveSchedules(ScheduleSet):
                 function=LOGGER,
             )
         value = scores[metric] if metric in offered else math.nan
-        # spaCy evaluates after a run's first update. After `schedgen resume` that is one update
-        # past the checkpoint's own evaluation, and would count as a miss that never happened.
-        if not self.reactive or (first_step and info["step"] == 0 and every > 1):
+        # spaCy evaluates after a run's first update. In a config that continues a checkpoint,
+        # that comes right after the checkpoint's own evaluation, and would count as a miss.
+        if not self.trackers or (first_step and info["step"] == 0 and every > 1):
             return {}
         before = self.columns()
-        self.put(self.observe(float(value)))
+        self.observe(float(value))
+        self.put()
         after = self.columns()
         moved = [n for n in before if before[n] != after[n] and not math.isnan(after[n])]
         return {name: (before[name], after[name]) for name in moved}

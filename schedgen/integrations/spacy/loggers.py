@@ -11,28 +11,31 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from ..._config.files import read_json, write_text
-from ..._config.reading import entry
-from ..._config.reading import load as load_config
+from ..._config.reading import Section, entry
 from ..._core import arguments as check
 from ..._core import state as states
-from ..._run.control import describe
+from ..._core.calls import curve_of
+from ..._core.state import State
+from ..._run import describe
 from ...errors import ScheduleError
-from .config import DEFAULTS, LOGGER, find_logger
-from .connection import counted_epochs, loop_variables
+from .config import DEFAULTS, LOGGER, logger_options
+from .connection import loop_variables, take_run
+from .length import SpacyRun
 from .live import LiveSchedules
+
+if TYPE_CHECKING:
+    from spacy.language import Language
 
 Info = dict[str, Any]
 Hooks = tuple[Callable[[Info | None], None], Callable[[], None]]
 Setup = Callable[..., Hooks]
 _WIDTH = 10
 
-handed_over: ContextVar[tuple[LiveSchedules, dict[float, float]] | None] = ContextVar(
-    "run", default=None
-)
-"""Our own loop's schedules and counted epochs, while it sets up a logger that ours may be in."""
+handed_over: ContextVar[tuple[LiveSchedules, SpacyRun] | None] = ContextVar("run", default=None)
+"""Our own loop's schedules and its run, while it sets up a logger that ours may be in."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,15 @@ class Watcher:
     saves: bool = False  # whether to leave a state in the checkpoints
 
     def __call__(
-        self, nlp: Any, stdout: IO[str] = sys.stdout, stderr: IO[str] = sys.stderr
+        self, nlp: Language, stdout: IO[str] = sys.stdout, stderr: IO[str] = sys.stderr
     ) -> Hooks:
         run = _Run(self, nlp, stdout, stderr)
         return run.log_step, run.finalize
 
 
-def _widened(table: Setup, nlp: Any, stdout: IO[str], stderr: IO[str], columns: list[str]) -> Hooks:
+def _widened(
+    table: Setup, nlp: Language, stdout: IO[str], stderr: IO[str], columns: list[str]
+) -> Hooks:
     """One of spaCy's console loggers, with cells added to each line that it prints."""
     printed = io.StringIO()
     log_step, finalize = table(nlp, printed, stderr)
@@ -70,26 +75,39 @@ def _widened(table: Setup, nlp: Any, stdout: IO[str], stderr: IO[str], columns: 
         log_step(info)
         if info is not None:
             cells = [f"{info['other_scores'][column]:.4g}" for column in columns]
-            relay(cells + [info["status"]] * bool(info["status"]))
+            relay([*cells, info["status"]] if info["status"] else cells)
 
     relay([column.upper() for column in columns], ["-" * width for width in widths])
     return log_row, finalize
 
 
+def _connect(nlp: Language, training: Section) -> tuple[LiveSchedules, SpacyRun]:
+    """The schedules in the resolved `[training]` block of a loop that is not ours."""
+    run = take_run(nlp)
+    live = LiveSchedules(training, run.callbacks)
+    live.limit = run.max_steps or None
+    reached = tuple(f"{name}." for name, each in live.schedules.items() if curve_of(each).trackers)
+    for section in sorted(f"training.{name}" for name in run.plateaus if name):
+        if not f"{section}.".startswith(reached):
+            raise ScheduleError(
+                "follows a metric, but it is inside a plain generator, where no score can reach "
+                "it. Put it outside, or join the parts with schedgen.chain.v1.",
+                section=section,
+            )
+    return live, run
+
+
 class _Run:
     """The logger's work in one training run."""
 
-    def __init__(self, options: Watcher, nlp: Any, stdout: IO[str], stderr: IO[str]) -> None:
+    def __init__(self, options: Watcher, nlp: Language, stdout: IO[str], stderr: IO[str]) -> None:
         self.options, self.stdout = options, stdout
-        config = nlp.config.interpolate()
         variables = {} if handed_over.get() else loop_variables()
-        self.live, self.counted = handed_over.get() or (
-            LiveSchedules(variables["training"], config),
-            counted_epochs.get(nlp, {}),
-        )
+        self.live, self.run = handed_over.get() or _connect(nlp, variables["training"])
+        self.training = variables.get("training", {})  # empty in our own loop, which needs no help
         self.steps = variables.get("training_step_iterator")  # closing it ends spaCy's own loop
-        self.every = config["training"]["eval_frequency"]
-        self.columns = columns = list(self.live.columns())[self.live.has_plain_rate :]
+        self.results: list[tuple[float, int]] = []  # spaCy's own list of scores and their steps
+        self.columns = columns = list(self.live.columns())[1 if self.live.has_plain_rate else 0 :]
         self.others = (
             [_widened(options.table, nlp, stdout, stderr, columns)] if options.table else []
         )
@@ -98,22 +116,22 @@ class _Run:
         self.last: Path | None = None
 
     def log_step(self, info: Info | None) -> None:
-        options, reductions, known = self.options, {}, len(self.live.changes) if info else 0
+        options, reductions, known = self.options, {}, len(self.live.changes)
         self.step = self.step + 1 if info is None else options.first_step + info["step"]
         if info is not None:
             if "scheduled" in info:  # our own loop has fed the plateaus
                 used, reductions = info["scheduled"], info["reductions"]
             else:
                 used = self.live.columns(back=1)
-                reductions = self.live.report(info, options.metric, options.first_step, self.every)
+                every, self.results = self.training["eval_frequency"], info["checkpoints"]
+                reductions = self.live.report(info, options.metric, options.first_step, every)
             self._save(info)
             scores = {**info["other_scores"], **{column: used[column] for column in self.columns}}
-            status = info.get("status", "cooling down" * self.live.cooling)
+            status = info.get("status", "cooling down" if self.live.cooling else "")
             info = {**info, "step": self.step, "other_scores": scores, "status": status}
         for log_step, _ in self.others:
             log_step(info)
-        if info is None:
-            return
+        self._hold_early_stopping()
         lines = [
             f"{options.metric} has {'stalled' if after < before else 'improved'}: {column} is "
             f"{'reduced' if after < before else 'raised'} from {before:.4g} to {after:.4g}, "
@@ -121,10 +139,21 @@ class _Run:
             for column, (before, after) in reductions.items()
             if column in self.columns
         ]
-        for line in filter(None, [*lines, *map(describe, self.live.changes[known:])]):
+        for line in [*lines, *map(describe, self.live.changes[known:])]:
             print(line, file=self.stdout, flush=True)
-        if self.steps is not None and self.live.finished:
+        if info is not None and self.steps is not None and self.live.finished:
             self.steps.close()
+
+    def _hold_early_stopping(self) -> None:
+        """Under `spacy train`, let a `cooldown_on_plateau` end the run in its place."""
+        patience, live = self.training.get("patience"), self.live
+        if not patience or not self.results or not any(each.ending for each in live.trackers):
+            return
+        best = -max((score, -at) for score, at in self.results)[1]
+        if not live.cooling and self.step - self.options.first_step - best >= patience:
+            live.cool_before_stopping()
+        if live.cooling:  # spaCy counts from the step of the best score
+            self.results[:] = [(score, sys.maxsize) for score, _ in self.results]
 
     def _save(self, info: Info) -> None:
         self.epoch = info["epoch"]
@@ -140,7 +169,7 @@ class _Run:
             section: state | ({} if "batcher" in section else {"step": updates})
             for section, state in self.live.state_dict()["schedules"].items()
         }
-        save_position(checkpoint, self.step, self.epoch, states, self.counted)
+        save_position(checkpoint, self.step, self.epoch, states, self.run.counted)
 
     def finalize(self) -> None:
         if self.last is not None:  # the last weights are saved there once more
@@ -163,7 +192,7 @@ def logger(
         logger: Another logger, which gets everything, with the values among the scores.
         console_output: Whether to print the table. Turn it off if `logger` prints its own.
         progress_bar: Whether to show the way to the next evaluation.
-        first_step: The number of this run's first update. `schedgen resume` sets it.
+        first_step: The number to show for this run's first update.
     """
     try:
         metric, console_output, progress_bar = (
@@ -180,7 +209,7 @@ def logger(
     except ScheduleError as error:
         raise error.located(section="training.logger", function=LOGGER) from None
 
-    def table(*args: Any) -> Hooks:
+    def table(*args: object) -> Hooks:
         from spacy.training.loggers import console_logger
 
         return console_logger(progress_bar=progress_bar)(*args)  # type: ignore[no-any-return]
@@ -196,7 +225,7 @@ POSITION_VERSION = 1
 class Position:
     step: int  # the last update made, counted from the start of the first run
     epoch: int
-    schedules: Mapping[str, Any]
+    schedules: State
     epochs: dict[float, float]  # the updates that lengths in epochs stood for
     stale: bool  # the weights beside it are of a later evaluation
 
@@ -212,7 +241,7 @@ def save_position(
     checkpoint: Path,
     step: int,
     epoch: int,
-    schedules: Mapping[str, Any],
+    schedules: State,
     epochs: Mapping[float, float] | None = None,
 ) -> None:
     state = {
@@ -226,7 +255,7 @@ def save_position(
     write_text(checkpoint / FILE_NAME, json.dumps(state, indent=2) + "\n", force=True)
 
 
-def _pair(name: str, value: Any) -> tuple[float, float]:
+def _pair(name: str, value: object) -> tuple[float, float]:
     numbers = check.each(name, value, check.non_negative)
     return numbers[0], numbers[-1]
 
@@ -257,11 +286,11 @@ def load_position(checkpoint: Path) -> Position | None:
     return Position(step, epoch, schedules, dict(pairs), stale=mark != _mark(checkpoint))
 
 
-def last_step(checkpoint: Path, config: Any, saved: Position | None, step: int | None) -> int:
+def last_step(checkpoint: Path, config: Section, saved: Position | None, step: int | None) -> int:
     """The last update that a checkpoint's weights hold. `step` is what the user says it is."""
     if saved is None and step is None:
         raise ScheduleError(
-            "has no state from schedgen.Logger.v1, so it does not say where it stopped. Pass "
+            "does not say where it stopped, as it was made without schedgen.Logger.v1. Pass "
             "--step with the # of the training table's row that has the scores in its meta.json "
             "(max_steps if the run finished).",
             file=checkpoint,
@@ -270,8 +299,8 @@ def last_step(checkpoint: Path, config: Any, saved: Position | None, step: int |
         return check.whole("step", step)
     last = saved.step
     if saved.stale:  # the weights are of the next evaluation, whose row was never printed
-        every = entry(load_config(config), "training.eval_frequency", DEFAULTS["eval_frequency"])
-        first = (find_logger(config) or ("", {}))[1].get("first_step", 0)
+        every = entry(config, "training.eval_frequency", DEFAULTS["eval_frequency"])
+        first = logger_options(config).get("first_step", 0)
         last += every - (last - first) % every
         if step != last:
             raise ScheduleError(

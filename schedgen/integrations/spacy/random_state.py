@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
+from ..._core.state import State
 
 
 def python_state() -> list[Any]:
@@ -20,7 +22,7 @@ def set_python_state(state: list[Any]) -> None:
     random.setstate((state[0], tuple(state[1]), state[2]))
 
 
-def capture() -> dict[str, Any]:
+def capture() -> State:
     """The state of Python's, numpy's and torch's global generators, as JSON types."""
     numpy_state: Any = np.random.get_state()
     state = {
@@ -34,7 +36,7 @@ def capture() -> dict[str, Any]:
     return state
 
 
-def restore(state: Mapping[str, Any]) -> None:
+def restore(state: State) -> None:
     set_python_state(state["python"])
     np.random.set_state(tuple(state["numpy"]))
     if (torch := sys.modules.get("torch")) and "torch" in state:

@@ -10,32 +10,38 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
-from ...errors import ScheduleError, suggest
-from .config import COMPONENTS
+from ...errors import ScheduleError, locating, suggest
+from .config import COMPONENTS, NO_DROPOUT
+
+if TYPE_CHECKING:
+    from spacy.language import Language
+    from thinc.api import Model
 
 
 class Update:
     """Takes the place of `nlp.update` until it is removed. Several may be stacked."""
 
-    shadowed: Any
+    shadowed: object
 
-    def __init__(self, nlp: Any) -> None:
-        self.nlp, self.active = nlp, True
+    def __init__(self, nlp: Language) -> None:
+        self.nlp: Any = nlp
+        self.active = True
         below = vars(nlp).get("update")
         while isinstance(below, Update):  # one of this kind is left from an earlier run
             if type(below) is type(self):
                 below.remove()
             below = below.shadowed
-        self.shadowed, self.update = vars(nlp).get("update"), nlp.update
-        nlp.update = self
+        self.update: Callable[..., object] = nlp.update
+        self.shadowed = vars(nlp).get("update")
+        nlp.update = self  # type: ignore[method-assign]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: Any) -> object:
         return self.run(*args, **kwargs) if self.active else self.update(*args, **kwargs)
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, *args: object, **kwargs: Any) -> object:
         raise NotImplementedError
 
     def remove(self) -> None:
@@ -45,7 +51,7 @@ class Update:
             if top.shadowed is not None:
                 self.nlp.update = top.shadowed
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A pickled pipeline gets its plain method back, and so needs no schedgen."""
         return getattr, (self.nlp, "update")
 
@@ -55,18 +61,22 @@ class DropoutUpdate(Update):
 
     drop = 0.0
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, *args: object, **kwargs: Any) -> object:
         return self.update(*args, **{**kwargs, "drop": self.drop})
 
 
 class ComponentUpdate(Update):
-    def __init__(self, nlp: Any, decays: Mapping[str, float | None], section: str) -> None:
+    def __init__(
+        self, nlp: Language, decays: Mapping[str, float | None], dropping: list[str], section: str
+    ) -> None:
         self._factors = {}
         for name, decay in decays.items():
-            try:
+            with locating(section=f"{section}.{name}", function=COMPONENTS):
                 self._factors[name] = _layer_factors(nlp, name, decay)
-            except ScheduleError as error:
-                raise error.located(section=f"{section}.{name}", function=COMPONENTS) from None
+                pipe = nlp.get_pipe(name)
+                has_dropout = any("dropout_rate" in node.attrs for node in nodes(pipe))
+                if name in dropping and any(torch_modules(pipe)) and not has_dropout:
+                    raise ScheduleError(NO_DROPOUT.format(name))
         self._waiting: dict[str, _Component] = {}  # for their `finish_update`
         super().__init__(nlp)
 
@@ -74,7 +84,7 @@ class ComponentUpdate(Update):
         """Set one component's values for the next update."""
         self._waiting[name] = _Component(self, name, values, frozen, self._factors[name])
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, *args: object, **kwargs: Any) -> object:
         config = dict(kwargs.get("component_cfg") or {})
         for name, stand_in in self._waiting.items():
             self.place(name, stand_in.pipe)
@@ -93,7 +103,7 @@ class ComponentUpdate(Update):
         self.place(name, self._waiting.pop(name).pipe)
 
 
-def _layer_factors(nlp: Any, name: str, decay: float | None) -> dict[Key, float]:
+def _layer_factors(nlp: Language, name: str, decay: float | None) -> dict[Key, float]:
     """Check a component, and give the factor on the rate for each parameter that has one."""
     if name not in nlp.pipe_names:
         raise ScheduleError(
@@ -138,7 +148,7 @@ class _Component:
 
     def finish_update(self, optimizer: Any) -> None:
         self.owner.finished(self.name)
-        keys = ["learn_rate", *{"L2"} & set(self.values)]
+        keys = ["learn_rate", "L2"] if "L2" in self.values else ["learn_rate"]
         for key in keys:
             if not hasattr(optimizer, key):
                 raise ScheduleError(
@@ -178,13 +188,13 @@ Key = tuple[int, str]
 """What thinc calls the optimizer with: the id of a layer or a shim, and a parameter's name."""
 
 
-def nodes(pipe: Any) -> list[Any]:
+def nodes(pipe: object) -> list[Model[Any, Any]]:
     """The thinc layers of a component, in an order that is the same in every process."""
     model: Any = getattr(pipe, "model", None)
     return list(model.walk()) if hasattr(model, "walk") else []
 
 
-def torch_modules(pipe: Any) -> Iterator[tuple[Any, Any]]:
+def torch_modules(pipe: object) -> Iterator[tuple[Any, Any]]:
     """Each shim that wraps a torch module, and that module."""
     for node in nodes(pipe):
         for shim in node.shims:
@@ -192,11 +202,11 @@ def torch_modules(pipe: Any) -> Iterator[tuple[Any, Any]]:
                 yield shim, module
 
 
-def has_weights(pipe: Any) -> bool:
+def has_weights(pipe: object) -> bool:
     return any(node.param_names or node.shims for node in nodes(pipe))
 
 
-def layer_depths(pipe: Any) -> dict[Key, int]:
+def layer_depths(pipe: object) -> dict[Key, int]:
     """How far below the top layer each parameter of a transformer is. Empty if there is none.
 
     The layers are the longest numbered list in the module, whatever its name. The embeddings,
@@ -216,7 +226,6 @@ def layer_depths(pipe: Any) -> dict[Key, int]:
         first = names.index(next(iter(layers)))
         for index, name in enumerate(names):
             below = index < first or "embed" in name
-            depths[shim.id, name] = (
-                order.index(layers[name]) if name in layers else len(order) * below
-            )
+            outside = len(order) if below else 0
+            depths[shim.id, name] = order.index(layers[name]) if name in layers else outside
     return depths

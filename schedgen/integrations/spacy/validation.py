@@ -6,7 +6,7 @@ import inspect
 import itertools
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,7 +109,8 @@ def _failure(defaults: Section, key: str, value: object) -> str | None:
                 _use(registry.resolve(training, schema=ConfigSchemaTraining))
             for _, block in walk({key: value}):  # another package's schedule may be inside ours
                 if is_block(block):
-                    next(registry.resolve({key: _without_schedules(block, key)})[key])
+                    own: Any = _without_schedules(block, key)
+                    next(registry.resolve({key: own})[key])
     except ScheduleError as error:
         return str(error.located(section=None))
     except Exception as error:

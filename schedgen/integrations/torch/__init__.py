@@ -1,7 +1,7 @@
 """For PyTorch: `Scheduler`, an `LRScheduler` that follows schedules."""
 
-from .scheduler import Scheduler
+from .scheduler import PerGroup, Scheduler
 
-__all__ = ["Scheduler"]
+__all__ = ["PerGroup", "Scheduler"]
 
 Scheduler.__module__ = __name__  # the name that stored pickles have for it

@@ -1,12 +1,16 @@
-"""An optimizer's parameter groups: which schedule sets which number, and writing it there."""
+"""An optimizer's parameter groups: which schedule sets which number, and writing it there.
+
+A rate is the schedule's value times the group's factors, which are saved with the optimizer:
+`initial_lr` if relative, timm's `lr_scale`, and `lr_factor`. One rule serves whatever the user
+does to a group: **a number that is not the one last written is theirs, and takes effect.** A rate
+then sets `lr_factor`. Any other number stays as they set it.
+"""
 
 from __future__ import annotations
 
 import math
-import warnings
-import weakref
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,121 +18,21 @@ from torch.optim import Optimizer
 
 from ..._core import arguments as check
 from ...errors import ScheduleError, brief
-from . import trainers as callers
 
 Group = dict[str, Any]
+Place = tuple[int, int]
+"""A group's optimizer, and its index there."""
 
 _BETAS = {"beta1": 0, "beta2": 1}
 
 
-def read(group: Group, key: str) -> Any:
-    return group["betas"][_BETAS[key]] if _in_betas(group, key) else group.get(key)
-
-
-def replace(group: Group, key: str, value: Any) -> None:
-    if _in_betas(group, key):
-        group["betas"] = tuple(
-            value if i == _BETAS[key] else b for i, b in enumerate(group["betas"])
-        )
-    else:
-        group[key] = value
-
-
-def write(group: Group, key: str, value: float) -> None:
-    if isinstance(held := read(group, key), torch.Tensor):
-        held.fill_(value)  # in place, so that a compiled step is not compiled again
-    else:
-        replace(group, key, value)
-
-
-def numbers(group: Group) -> list[str]:
-    """The keys that can be scheduled."""
-    found = {key: read(group, key) for key in (*group, *_BETAS)}
-    return [
-        key
-        for key, value in found.items()
-        if isinstance(value, (int, float, torch.Tensor)) and not isinstance(value, bool)
-    ]
-
-
-def _in_betas(group: Group, key: str) -> bool:
-    return key in _BETAS and key not in group and "betas" in group
-
-
-@dataclass
-class Layout:
-    optimizer: Optimizer  # from `optimizers.as_one`
-    names: list[str]  # of the schedules: "lr" is for all groups, "lr.1" for group 1
-    keys: list[str]
-    relative: bool
-    original: int  # groups from this index on were added during the run
-    known: int  # groups from this index on have not been looked at yet
-    starts: dict[str, float] = field(default_factory=dict)  # each key's value before scheduling
-    fixed: set[tuple[int, str]] = field(default_factory=set)  # (group, key) that are left alone
-
-    @property
-    def groups(self) -> list[Group]:
-        return self.optimizer.param_groups
-
-    def name(self, index: int, key: str) -> str | None:
-        """The schedule for one key of one group, if there is one."""
-        if (index, key) in self.fixed:
-            return None
-        return next((name for name in (f"{key}.{index}", key) if name in self.names), None)
-
-    def factors(self, group: Group) -> tuple[str, ...]:
-        """The entries of the group that multiply its rate."""
-        scaled = "lr_scale" in group and "lr" in self.names
-        if not self.relative:
-            return ("lr_scale",) if scaled else ()
-        if scaled and not self.is_prescaled(group):
-            return ("initial_lr", "lr_scale")
-        return ("initial_lr",)
-
-    def factor(self, group: Group) -> float:
-        return math.prod(float(group[key]) for key in self.factors(group))
-
-    def is_prescaled(self, group: Group) -> bool:
-        """Whether the base rate includes `lr_scale`. timm's does not, but some recipes set both."""
-        scale = float(group.get("lr_scale", 1))
-        full = [base_rate(g) for g in self.groups if g.get("lr_scale", 1) == 1]
-        full.append(float(self.optimizer.defaults.get("lr") or 0))
-        return scale != 1 and any(rate and same(base_rate(group), rate * scale) for rate in full)
-
-    def prepare(self, index: int) -> None:
-        """Give a group a base rate, and tensors of its own: groups share the defaults' tensors."""
-        group, earlier = self.groups[index], self.groups[:index]
-        group.setdefault("initial_lr", float(group["lr"]))
-        for key in self.keys:
-            held = read(group, key)
-            if torch.is_tensor(held) and any(read(g, key) is held for g in earlier):
-                replace(group, key, held.clone())
-
-
-def base_rate(group: Group) -> float:
-    return float(group["initial_lr" if "initial_lr" in group else "lr"])
-
-
-def same(a: float, b: float) -> bool:
-    """Equal, but for the rounding of a float32 tensor."""
-    return math.isclose(a, b, rel_tol=1e-6)
-
-
-def warn(problem: str, about: str = "Scheduler") -> None:
-    """`about` is the scheduler, or else the setting that is at fault."""
-    warnings.warn(f"{about}: {problem}", stacklevel=2)
-
-
-def listed(given: Any) -> list[Optimizer]:
+def listed(given: object) -> list[Optimizer]:
     """The optimizers that make the updates. GaLore's layer-wise one only stands for its own."""
-    own = getattr(given, "optimizer_dict", None) or getattr(
-        innermost(given), "optimizer_dict", None
-    )
-    found = list(own.values()) if own else list(given) if isinstance(given, Sequence) else [given]
+    own = getattr(given, "optimizer_dict", None) or getattr(innermost(given), "optimizer_dict", {})
+    found = list(own.values()) or (list(given) if isinstance(given, Sequence) else [given])
     if not found or not all(isinstance(each, Optimizer) for each in found):
-        raise check.refuse(
-            "Scheduler: optimizer", given, "is not a torch Optimizer, or a list of them."
-        )
+        problem = "is not a torch Optimizer, or a list of them."
+        raise check.refuse("Scheduler: optimizer", given, problem)
     if len({id(innermost(each)) for each in found}) < len(found):
         raise check.refuse("Scheduler: optimizer", given, "has one optimizer twice.")
     return found
@@ -147,267 +51,295 @@ def takes_hooks(optimizer: Optimizer) -> bool:
     return "_optimizer_load_state_dict_post_hooks" in vars(optimizer)
 
 
-class Several:
-    """Stands for several optimizers. A group that is added to any of them is numbered last."""
-
-    def __init__(self, optimizers: list[Optimizer], order: list[tuple[int, int]]) -> None:
-        self.optimizers, self.order = list(map(innermost, optimizers)), order
-        self.defaults = self.optimizers[0].defaults
-
-    @property
-    def param_groups(self) -> list[Group]:
-        own = [optimizer.param_groups for optimizer in self.optimizers]
-        if sum(map(len, own)) > len(self.order):
-            places = [(i, j) for i, groups in enumerate(own) for j in range(len(groups))]
-            self.order += [place for place in places if place not in self.order]
-        return [own[i][j] for i, j in self.order]
-
-
-def as_one(optimizers: list[Optimizer], order: list[tuple[int, int]]) -> Any:
-    """`order` is kept up to date with each group's optimizer and its place there."""
-    return Several(optimizers, order) if len(optimizers) > 1 else innermost(optimizers[0])
-
-
-def by_name(groups: Sequence[Group], key: str, label: str, given: Any) -> dict[str, Any]:
-    """What was given for `key`, under the names that `Layout` uses."""
-    if not is_per_group(given):
-        return {key: given}
-    found: dict[str, Any] = {}
-    for handle, source in given.items():
-        meant = [i for i, group in enumerate(groups) if handle in (i, group.get("name", i))]
-        if not meant or any(f"{key}.{i}" in found for i in meant):
-            known = [group.get("name", i) for i, group in enumerate(groups)]
-            raise ScheduleError(
-                f"{label} has the key {handle!r}, which must name a group, and only once. "
-                f"The groups are {brief(known)}."
-            )
-        found |= {f"{key}.{i}": source for i in meant}
-    return found
-
-
-def take_in(layout: Layout) -> None:
-    """Check the groups and fill in the layout. After an error the optimizer is as it was."""
-    indices = range(len(layout.groups))
-    for key in layout.keys:
-        # Where only some groups have it, as with Muon beside Adam, the others are left alone.
-        lacking = {(i, key) for i in indices if key not in numbers(layout.groups[i])}
-        if len(lacking) < len(indices):
-            layout.fixed |= {(i, key) for i, _ in lacking if f"{key}.{i}" not in layout.names}
-        for index in (index for index in indices if (index, key) not in layout.fixed):
-            _check(layout, index, key)
-        if key in layout.names:
-            _compare(layout, key)
-    for index in indices:
-        layout.prepare(index)
-    if "lr" not in layout.names and any(g.get("lr_scale", 1) != 1 for g in layout.groups):
-        warn(
-            "a dict gives each group its own rate, so their lr_scale is not applied. "
-            "To apply it, give one schedule for all groups."
-        )
-
-
-def _check(layout: Layout, index: int, key: str) -> None:
-    offered = numbers(layout.groups[index])
-    if key not in offered:
-        is_several = hasattr(layout.optimizer, "optimizers")
-        owner = f"group {index}" if is_several else type(layout.optimizer).__name__
-        raise ScheduleError(
-            f"{owner} has no number {key!r} to schedule. It has {', '.join(offered)}.",
-            function="Scheduler",
-        )
-    if layout.name(index, key) is None:
-        raise ScheduleError(
-            f"the dict for {key} has no entry for group {index}. Give each group "
-            "one; a number will do.",
-            function="Scheduler",
-        )
-
-
-def _compare(layout: Layout, key: str) -> None:
-    """One schedule serves groups that agree. Those that turn a setting off with 0 keep the 0."""
-    groups = [(i, group) for i, group in enumerate(layout.groups) if (i, key) not in layout.fixed]
-    own = {index: _start(layout, group, key) for index, group in groups}
-    if key != "lr" and any(own.values()):
-        layout.fixed |= {(index, key) for index, value in own.items() if not value}
-        own = {index: value for index, value in own.items() if value}
-    first, start = next(iter(own.items()))
-    layout.starts[key] = start
-    for index, value in own.items():
-        if not same(value, start) and not (key == "lr" and layout.relative):
-            ways = "relative=True to scale each group's own rate, or " if key == "lr" else ""
-            raise ScheduleError(
-                f"groups {first} and {index} differ in {key} ({start:g} and {value:g}), and one "
-                f"schedule would erase that. Pass {ways}a dict with a schedule for each group.",
-                function="Scheduler",
-            )
-
-
-def _start(layout: Layout, group: Group, key: str) -> float:
-    if key != "lr":
-        return float(read(group, key))
-    scale = float(group["lr_scale"]) if layout.is_prescaled(group) else 1
-    return base_rate(group) / (scale or 1)
-
-
 def is_per_group(source: object) -> bool:
     """Whether this is a dict of schedules, rather than the dict that describes one."""
     return isinstance(source, Mapping) and "@schedules" not in source
 
 
-def take_in_added(layout: Layout, index: int, loaded: bool) -> None:
-    """Decide what the schedules set in a new group. With `loaded`, it came from a checkpoint."""
-    for key in layout.keys:
-        if (index, key) in layout.fixed:
-            continue
-        if key not in layout.names:  # a dict was given
-            _leave_alone(layout, index, key)
-        elif key == "lr":
-            _take_rate(layout, index, loaded)
-        elif not _is_ordinary(layout, index, key):
-            _leave_alone(layout, index, key)
-    layout.prepare(index)
+def read(group: Group, key: str) -> Any:
+    """A group's number, tensor or one of its `betas`. `None` if it has none of that name."""
+    value = group["betas"][_BETAS[key]] if _in_betas(group, key) else group.get(key)
+    is_number = isinstance(value, (int, float, torch.Tensor)) and not isinstance(value, bool)
+    return value if is_number else None
 
 
-def keep_ratio(layout: Layout, group: Group) -> bool:
-    """Set the factor that keeps the group's rate in its present ratio to an original group's.
+def write(group: Group, key: str, value: float) -> None:
+    if isinstance(held := read(group, key), torch.Tensor):
+        held.fill_(value)  # in place, so that a compiled step is not compiled again
+    else:
+        _replace(group, key, value)
 
-    It fails while the schedule is at 0, when there is no ratio.
+
+def _replace(group: Group, key: str, value: object) -> None:
+    if _in_betas(group, key):
+        betas = group["betas"]
+        group["betas"] = tuple(value if i == _BETAS[key] else b for i, b in enumerate(betas))
+    else:
+        group[key] = value
+
+
+def _in_betas(group: Group, key: str) -> bool:
+    return key in _BETAS and key not in group and "betas" in group
+
+
+def base_rate(group: Group) -> float:
+    return float(group["initial_lr" if "initial_lr" in group else "lr"])
+
+
+def same(a: float, b: float) -> bool:
+    """Equal, but for the rounding of a float32 tensor."""
+    return math.isclose(a, b, rel_tol=1e-6)
+
+
+@dataclass(slots=True)
+class _Slot:
+    """One number that a schedule sets."""
+
+    index: int
+    group: Group
+    key: str
+    name: str  # of the schedule
+    factors: tuple[str, ...]  # the group's entries that multiply it
+    written: float | None = None
+    version: int | None = None  # of a tensor, which saves reading it back from the GPU
+
+
+class Groups:
+    """The groups of one optimizer or several, numbered through. One that is added comes last.
+
+    Args:
+        optimizers: The optimizers.
+        relative: Whether the schedules multiply each group's base rate.
+        reference: Given a schedule's name and its value in force, gives the value at which a
+            rate that the user sets anew is meant.
     """
-    for other in layout.groups[: layout.original]:
-        if layout.factor(other) and float(other["lr"]):
-            factor = layout.factor(other) * float(group["lr"]) / float(other["lr"])
-            if layout.relative:
-                group["initial_lr"] = factor / float(group.get("lr_scale") or 1)
-            else:
-                group.update(initial_lr=layout.starts["lr"], lr_scale=factor)
-            return True
-    return False
 
-
-def _take_rate(layout: Layout, index: int, loaded: bool) -> None:
-    """A rate of the group's own is its current rate, as it is for torch's `ExponentialLR`."""
-    group, default = layout.groups[index], layout.optimizer.defaults.get("lr")
-    rate = float(group["lr"])
-    if torch.is_tensor(default) and group["lr"] is default:  # it may have been filled since
-        first = next(g for g in layout.groups if g["lr"] is default)
-        group.setdefault("initial_lr", base_rate(first))
-        return
-    if layout.relative:
-        is_base = "initial_lr" in group or rate == default
-    else:
-        is_base = base_rate(group) in (layout.starts["lr"], default)
-    if is_base or "lr_scale" in group:
-        return
-    if keep_ratio(layout, group):
-        meant = loaded or callers.inside_lightning()  # whose callbacks mean the current rate
-        if layout.relative and not meant and not same(rate, base_rate(group)):
-            warn(
-                f"group {index} was added with lr={rate:g}, which is taken as its current rate, "
-                f"so its base rate is {base_rate(group):g}. To choose the base rate, add the "
-                "group with initial_lr."
-            )
-        return
-    if layout.relative:
-        group["initial_lr"] = rate or layout.starts["lr"]
-        outcome = f"Its base rate is {base_rate(group):g}. Add it later, or with initial_lr."
-    else:
-        group["initial_lr"] = layout.starts["lr"]
-        outcome = "It gets the full rate. Add it later, or with lr_scale."
-    warn(f"group {index} was added while the rate is 0, so it has no ratio to keep. {outcome}")
-
-
-def _is_ordinary(layout: Layout, index: int, key: str) -> bool:
-    """Whether the group's value is the default, or what the scheduled groups have or had."""
-    if key not in numbers(layout.groups[index]):
-        return False
-    own = float(read(layout.groups[index], key))
-    scheduled = [group for i, group in enumerate(layout.groups[:index]) if layout.name(i, key)]
-    if own == 0 and len(scheduled) < index:  # like those that are left alone
-        return False
-    usual = [read(group, key) for group in (layout.optimizer.defaults, *scheduled)]
-    return any(v is not None and same(own, float(v)) for v in (layout.starts[key], *usual))
-
-
-def _leave_alone(layout: Layout, index: int, key: str) -> None:
-    layout.fixed.add((index, key))
-    if value := read(layout.groups[index], key):
-        warn(
-            f"group {index} was added with {key}={float(value):g}, and no schedule is meant for "
-            "it, so it keeps that value. To schedule it, build a new Scheduler with a dict that "
-            "has every group, and seek to this step."
-        )
-
-
-_UNKNOWN = object()
-_writers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-"""How many schedulers each optimizer has had. What another one writes is not the user's edit."""
-
-
-class Writer:
-    """A layout, flattened into a list that is quick to go through at each step."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.layout, self.optimizer = layout, layout.optimizer
+    def __init__(
+        self, optimizers: list[Optimizer], relative: bool, reference: Callable[[str, float], float]
+    ) -> None:
+        self.optimizers: list[Optimizer] = list(map(innermost, optimizers))
+        self.relative, self._reference = relative, reference
+        self.places = self._all_places()
+        self.original = len(self.places)  # those from this index on were added during the run
+        self.names: list[str] = []  # of the schedules: "lr" is for all groups, "lr.1" for group 1
+        self.starts: dict[str, float] = {}  # each key's value before it was scheduled
+        self.fixed: set[tuple[int, str]] = set()  # each group and key that is left alone
         self.values: Mapping[str, float] = {}  # the last that were written
-        self._plan: list[list[Any]] = []  # group, key, name, factors, and the float last written
-        self._edited: set[str] = set()
-        _writers[self.optimizer] = _writers.get(self.optimizer, 0) + 1
-        self._first: Group | None = None  # loading an optimizer replaces its groups
+        self.groups = [self.optimizers[i].param_groups[j] for i, j in self.places]
+        self._slots: list[_Slot] = []
+        self._seen: list[tuple[Optimizer, Group, int]] = []  # each one's first group, and count
+
+    def _all_places(self) -> list[Place]:
+        return [(i, j) for i, o in enumerate(self.optimizers) for j in range(len(o.param_groups))]
+
+    def default(self, index: int, key: str = "lr") -> float | None:
+        value = read(self.optimizers[self.places[index][0]].defaults, key)
+        return None if value is None else float(value)
+
+    def title(self, name: str) -> str:
+        """A schedule's name as the user knows it."""
+        key, _, index = name.partition(".")
+        return f"{key} of group {self.groups[int(index)].get('name', index)}" if index else key
+
+    def by_name(self, key: str, label: str, given: Any) -> dict[str, Any]:
+        """What was given for `key`, by the names of its schedules."""
+        if not is_per_group(given):
+            return {key: given}
+        found: dict[str, Any] = {}
+        handles = [group.get("name", index) for index, group in enumerate(self.groups)]
+        for handle, source in given.items():
+            meant = [index for index, own in enumerate(handles) if handle in (index, own)]
+            if not meant or any(f"{key}.{index}" in found for index in meant):
+                raise ScheduleError(
+                    f"{label} has the key {handle!r}, which must name a group, and only once. "
+                    f"The groups are {brief(handles)}."
+                )
+            found |= {f"{key}.{index}": source for index in meant}
+        if key == "lr" and len(found) < len(handles):
+            missing = next(own for i, own in enumerate(handles) if f"lr.{i}" not in found)
+            raise ScheduleError(
+                f"{label} has no entry for group {missing}. Give each group one; a number will do."
+            )
+        return found
+
+    def assign(self, names: list[str]) -> None:
+        """Check that these schedules suit the groups. After an error the groups are unchanged."""
+        self.names = names
+        for name in names:
+            key, _, own = name.partition(".")
+            meant = [int(own)] if own else list(range(len(self.groups)))
+            having = [i for i in meant if read(self.groups[i], key) is not None]
+            if not having:
+                group = self.groups[meant[0]]
+                offered = [each for each in (*group, *_BETAS) if read(group, each) is not None]
+                owner = f"group {own}" if own else type(self.optimizers[0]).__name__
+                raise ScheduleError(
+                    f"{owner} has no number {key!r} to schedule. It has {', '.join(offered)}."
+                )
+            if not own:
+                self._compare(key, having)
+        for index, group in enumerate(self.groups):
+            if "lr" not in names and not self.relative:
+                group.pop("lr_factor", None)  # an earlier scheduler's. A dict gives exact rates
+            self._prepare(index)
+        self.plan()
+
+    def restore(
+        self,
+        names: list[str],
+        places: list[Place] | None,
+        original: int,
+        starts: dict[str, float],
+        fixed: list[tuple[int, str]],
+    ) -> None:
+        """In place of `assign`, for groups that have been scheduled before."""
+        self.names, self.places, self.original = names, list(places or self.places), original
+        self.starts, self.fixed = starts, set(fixed)
+        self.groups = [self.optimizers[i].param_groups[j] for i, j in self.places]
+        self.plan()
+
+    def _compare(self, key: str, indices: list[int]) -> None:
+        """One schedule serves groups that agree. Those that turn a setting off with 0 keep it."""
+        own = {index: self._start(self.groups[index], key) for index in indices}
+        if key != "lr" and any(own.values()):
+            self.fixed |= {(index, key) for index, value in own.items() if not value}
+            own = {index: value for index, value in own.items() if value}
+        first, self.starts[key] = next(iter(own.items()))
+        for index, value in own.items():
+            if not same(value, own[first]) and not (key == "lr" and self.relative):
+                ways = "relative=True to scale each group's own rate, or " if key == "lr" else ""
+                raise ScheduleError(
+                    f"groups {first} and {index} differ in {key} ({own[first]:g} and {value:g}), "
+                    f"and one schedule would erase that. Pass {ways}a dict of schedules by group."
+                )
+
+    def _start(self, group: Group, key: str) -> float:
+        if key != "lr":
+            return float(read(group, key))
+        return base_rate(group) / (float(group["lr_scale"]) if self._is_prescaled(group) else 1)
+
+    def _is_prescaled(self, group: Group) -> bool:
+        """Whether the base rate includes `lr_scale`. timm's does not, but some recipes set both."""
+        scale = float(group.get("lr_scale", 1))
+        full = [base_rate(each) for each in self.groups if each.get("lr_scale", 1) == 1]
+        rates = filter(None, [*full, self.default(0)])
+        return scale not in (0, 1) and any(same(base_rate(group), rate * scale) for rate in rates)
+
+    def _prepare(self, index: int) -> None:
+        """Give a group a base rate, and tensors of its own: groups share the defaults' tensors."""
+        group = self.groups[index]
+        group.setdefault("initial_lr", float(group["lr"]))
+        for key in {name.partition(".")[0] for name in self.names}:
+            held = read(group, key)
+            if torch.is_tensor(held) and any(read(g, key) is held for g in self.groups[:index]):
+                _replace(group, key, held.clone())
+
+    def _factors(self, group: Group) -> tuple[str, ...]:
+        is_scaled = "lr" in self.names and not (self.relative and self._is_prescaled(group))
+        used = {"initial_lr": self.relative, "lr_scale": is_scaled, "lr_factor": True}
+        return tuple(key for key, is_used in used.items() if is_used and key in group)
+
+    def factor(self, index: int) -> float:
+        """What a group's rate is, as a multiple of its schedule's value."""
+        group = self.groups[index]
+        return math.prod(float(group[key]) for key in self._factors(group))
+
+    def plan(self) -> None:
+        """List the numbers to write, once the groups or their factors have changed."""
+        self._seen = [(o, o.param_groups[0], len(o.param_groups)) for o in self.optimizers]
+        self._slots = []
+        for name in self.names:
+            key, _, own = name.partition(".")
+            for index in [int(own)] if own else range(len(self.groups)):
+                group = self.groups[index]
+                if (index, key) not in self.fixed and read(group, key) is not None:
+                    factors = self._factors(group) if key == "lr" else ()
+                    self._slots.append(_Slot(index, group, key, name, factors))
 
     def write(self, values: Mapping[str, float]) -> None:
-        groups = self.optimizer.param_groups
-        if groups[0] is not self._first:
-            self.refresh(loaded=True)
-        elif len(groups) != self.layout.original:
-            self.refresh(loaded=False)
-        self.values = values
-        for entry in self._plan:
-            group, key, name, factors, last = entry
-            value = values[name]
-            for factor in factors:
+        """Put the schedules' values in the groups, after taking in what the user has done."""
+        for optimizer, first, count in self._seen:
+            if optimizer.param_groups[0] is not first or len(optimizer.param_groups) != count:
+                self._catch_up()
+                break
+        for slot in self._slots:
+            group, value = slot.group, values[slot.name]
+            is_untouched = slot.written is not None and group.get(slot.key) is slot.written
+            if not is_untouched and not self._take_edit(slot):
+                continue
+            for factor in slot.factors:
                 value *= float(group[factor])
-            if group.get(key) is last:
-                group[key] = entry[4] = value
+            slot.written = value
+            if is_untouched:
+                group[slot.key] = value
             else:
-                self._write_checked(entry, value)
+                write(group, slot.key, value)
+                slot.version = getattr(read(group, slot.key), "_version", None)
+        self.values = values
 
-    def _write_checked(self, entry: list[Any], value: float) -> None:
-        """For a tensor, one of the `betas`, or a number that someone else has set."""
-        group, key, _, _, last = entry
-        held = group.get(key)
-        is_edited = last is not _UNKNOWN and held is not None and not same(float(held), last)
-        if is_edited and key not in self._edited and _writers[self.optimizer] == 1:
-            self._edited.add(key)
-            how = "call scheduler.scale(factor)" if key == "lr" else "put it in the schedule"
-            warn(
-                f"a group's {key} was set to {float(held):g} from outside, and the schedule now "
-                f"overwrites that. To change it for good, {how}."
-            )
-        write(group, key, value)
-        entry[4] = value if group.get(key) is value else _UNKNOWN
+    def _take_edit(self, slot: _Slot) -> bool:
+        """Keep a number that the user has set. Returns whether the schedule still sets it."""
+        if (slot.index, slot.key) in self.fixed:
+            return False
+        held = read(slot.group, slot.key)
+        is_same_tensor = slot.version and getattr(held, "_version", None) == slot.version
+        if slot.written is None or is_same_tensor or same(float(held), slot.written):
+            return True
+        if slot.key != "lr":
+            self.fixed.add((slot.index, slot.key))
+            return False
+        in_force = self.values[slot.name]
+        self._set_rate(slot.index, float(held), in_force or self._reference(slot.name, in_force))
+        slot.factors = self._factors(slot.group)
+        return True
 
-    def refresh(self, *, loaded: bool) -> None:
-        """Catch up with groups that were added, or `loaded` from a checkpoint."""
-        layout, groups = self.layout, self.layout.groups
-        if loaded:
-            for index in range(min(layout.known, len(groups))):
-                layout.prepare(index)  # the checkpoint may be of a run with no scheduler
-        elif not self._follow_edits() and len(groups) == layout.known:
+    def _set_rate(self, index: int, rate: float, value: float) -> None:
+        """Make a group's rate be `rate` when its schedule is at `value`."""
+        self.groups[index].pop("lr_factor", None)
+        if scheduled := value * self.factor(index):
+            self.groups[index]["lr_factor"] = rate / scheduled
+
+    def _catch_up(self) -> None:
+        """Take in groups that were added, or that loading an optimizer has put in the old ones'."""
+        for slot in self._slots:
+            i, j = self.places[slot.index]
+            if self.optimizers[i].param_groups[j] is slot.group:
+                self._take_edit(slot)
+        before = self.groups
+        self.places += [place for place in self._all_places() if place not in self.places]
+        self.groups = [self.optimizers[i].param_groups[j] for i, j in self.places]
+        for index, group in enumerate(self.groups):
+            if index >= len(before):
+                self._take_in(index)
+            elif index < self.original or "initial_lr" not in group:  # the code's base rate wins
+                group["initial_lr"] = before[index]["initial_lr"]
+            if index < len(before) and "lr_factor" in before[index]:
+                group.setdefault("lr_factor", before[index]["lr_factor"])
+            self._prepare(index)
+        self.plan()
+
+    def _take_in(self, index: int) -> None:
+        """A new group follows the others, but for the numbers that it was given of its own."""
+        group = self.groups[index]
+        for key in self.starts.keys() - {"lr"}:
+            own = read(group, key)
+            usual = [self.starts[key], self.default(index, key), self.values[key]]
+            is_off = not own and any(fixed_key == key for _, fixed_key in self.fixed)
+            if own is None or is_off or not any(v is not None and same(own, v) for v in usual):
+                self.fixed.add((index, key))
+        if "lr" not in self.names or {"lr_scale", "lr_factor"} & group.keys():
             return
-        for index in range(layout.known, len(groups)):
-            take_in_added(layout, index, loaded)
-        layout.known, self._first = len(groups), groups[0]
-        self._plan = [
-            [group, key, name, layout.factors(group) if key == "lr" else (), _UNKNOWN]
-            for index, group in enumerate(groups)
-            for key in layout.keys
-            if (name := layout.name(index, key))
-        ]
-
-    def _follow_edits(self) -> bool:
-        """Keep a rate that was set in an added group, as Lightning's `BackboneFinetuning` does."""
-        layout, edited = self.layout, False
-        for group in layout.groups[layout.original : layout.known] if "lr" in layout.names else ():
-            if not same(float(group["lr"]), self.values["lr"] * layout.factor(group)):
-                edited |= keep_ratio(layout, group)
-        return edited
+        sharing = [each for each in self.groups[:index] if each["lr"] is group["lr"]]
+        if torch.is_tensor(group["lr"]) and sharing:  # the default's, which has been filled since
+            group.setdefault("initial_lr", base_rate(sharing[0]))
+            return
+        rate, start, in_force = float(group["lr"]), self.starts["lr"], self.values["lr"]
+        follows = base_rate(group) == self.default(index) or not (rate or in_force)
+        if self.relative and ("initial_lr" in group or follows):
+            group["initial_lr"] = base_rate(group) or start
+        elif self.relative:
+            group["initial_lr"] = rate / (self._reference("lr", in_force) or 1)
+        else:
+            if not follows and group.get("initial_lr") != start:
+                self._set_rate(index, rate, self._reference("lr", in_force))
+            group["initial_lr"] = start

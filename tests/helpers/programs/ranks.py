@@ -10,13 +10,17 @@ from types import SimpleNamespace
 from unittest import mock
 
 import torch
+import transformers
 from accelerate import Accelerator
 
 import schedgen as sg
-from schedgen._run.folder import Inbox
+from schedgen._run import RunFolder
 from schedgen.integrations.accelerate import per_update
 from schedgen.integrations.torch import Scheduler
+from schedgen.integrations.torch import ranks as meeting
 
+# This one is built before there are ranks.
+early = Scheduler(torch.optim.SGD([torch.zeros(1)]), sg.warmup_linear(1, 5, "100%"), budget="1h")
 torch.distributed.init_process_group("gloo")
 rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
 folder, x, seen = Path(sys.argv[1]), torch.zeros(1, 1), {}
@@ -36,6 +40,14 @@ def reductions(scheduler):
     ]
 
 
+def error_of(function, *arguments):
+    try:
+        function(*arguments)
+    except sg.ScheduleError as error:
+        return str(error)
+    return ""
+
+
 def halving(optimizer):
     return Scheduler(optimizer, sg.plateau(1.0, mode="min", patience=1, factor=0.5))
 
@@ -53,10 +65,7 @@ seen["ddp plateau"] = reductions(scheduler := halving(scheduler.optimizer))
 with warnings.catch_warnings(record=True) as caught:
     scheduler.observe(math.nan if rank == 0 else -100.0)
 seen["nan"] = [scheduler.get_last_lr()[0], *(str(each.message) for each in caught)]
-try:
-    scheduler.observe("high" if rank == 0 else 1.0)
-except sg.ScheduleError as error:
-    seen["text"] = str(error)
+seen["text"] = error_of(scheduler.observe, "high" if rank == 0 else 1.0)
 
 
 def by_tokens(counts, state=None):
@@ -69,29 +78,39 @@ def by_tokens(counts, state=None):
 tokens = 800 if ranks == 1 else (300, 500)[rank]
 seen["tokens"], first = by_tokens([tokens] * 3)
 seen["tokens"] += by_tokens([tokens] * 2, first.state_dict())[0]
-with warnings.catch_warnings(record=True) as caught:
-    first.optimizer.step()
-    first.seek(tokens)
-seen["own seek"] = [first.get_last_lr()[0], *(str(each.message) for each in caught)]
+first.optimizer.step()
+seen["own seek"] = error_of(first.seek, tokens)
 binding = sg.bind(SimpleNamespace(a=0), a=sg.plateau(1.0, mode="min", patience=1, factor=0.5))
 seen["bound"] = [binding.observe(loss)["a"] for loss in OWN_LOSSES[rank]]
 
 # Nothing but the scheduler keeps these ranks together, and one is three times as slow.
 scheduler = Scheduler(torch.optim.SGD(model.parameters()), 1.0, budget=2, control=folder / "run")
+used = []
 with mock.patch.object(
     torch.distributed, "all_gather_object", wraps=torch.distributed.all_gather_object
 ) as calls:
     while not scheduler.finished:
         time.sleep(0.001 + 0.002 * rank)
         if rank == ranks - 1 and scheduler.last_epoch == 50:
-            Inbox(folder / "run").post({"kind": "scale", "factor": 0.5})
+            RunFolder(folder / "run").post({"kind": "scale", "factor": 0.5})
         scheduler.step()
+        used.append(scheduler.get_last_lr()[0])
+seen["unequal"] = used
+seen["early"] = [
+    time.sleep(0.001 + 0.004 * rank) or early.step() or early.get_last_lr() for _ in range(60)
+]
 seen["steered"] = [
     scheduler.last_epoch,
     scheduler.changes,
     scheduler.get_last_lr(),
     calls.call_count,
 ]
+
+stalling = sg.cooldown_on_plateau(1.0, mode="min", patience=1, fraction=0.5)
+scheduler, seen["late stall"] = Scheduler(scheduler.optimizer, stalling, steps=110, budget="1h"), []
+while not scheduler.finished:
+    scheduler.step(float(rank) if scheduler.last_epoch in (50, 100) else None)
+    seen["late stall"] += scheduler.get_last_lr()
 
 accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
 assert accelerator.num_processes == ranks
@@ -110,21 +129,38 @@ scheduler.step()
 accelerator.load_state(folder / "state")
 seen["reloaded"] = scheduler.get_last_lr()[0]
 seen["accelerate plateau"] = reductions(per_update(accelerator, halving(optimizer)))
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    scheduler.step()
-    prepared = accelerator.prepare(Scheduler(optimizer, sg.linear(1, 0, 10)))
-    prepared.step()
-    prepared.step()
-seen["prepared"] = [str(each.message) for each in caught]
+seen["prepared"] = error_of(accelerator.prepare, Scheduler(optimizer, sg.linear(1, 0, 10)))
 scheduler.seek(500)
 seen["sought"] = scheduler.get_last_lr()
 scheduler.scale(2)
-scheduler.finish(1600)
+scheduler.finish(2)
 for _ in range(2):
     with accelerator.accumulate(model):
-        scheduler.step(count=tokens // 2)
+        scheduler.step(count=1 if ranks == 1 else rank)
 seen["accelerate steered"] = [scheduler.get_last_lr(), scheduler.finished, len(scheduler.changes)]
 
+
+class Model(torch.nn.Linear):
+    def forward(self, x, labels):
+        time.sleep(0.002 + 0.004 * rank)
+        return {"loss": super().forward(x).sum() * 0 + 1}
+
+
+model, data = Model(1, 1), [{"x": torch.ones(1), "labels": torch.ones(1)}] * 8
+rate = sg.plateau(sg.linear(1, 0, "100%"), mode="min", patience=1, factor=0.5)
+options = {"eval_strategy": "steps", "eval_steps": 20, "save_strategy": "no", "disable_tqdm": True}
+trainer = transformers.Trainer(
+    model,
+    transformers.TrainingArguments(folder, max_steps=10**5, use_cpu=True, report_to=[], **options),
+    train_dataset=data,
+    eval_dataset=data,
+    optimizers=(optimizer := watched(model, "trainer"), Scheduler(optimizer, rate, budget=4)),
+)
+trainer.train()
+seen["trainer's end"] = optimizer.param_groups[0]["lr"]
+
+meeting.PATIENCE = 0.5
+seen["alone"] = error_of(halving(optimizer).observe, 1.0) if rank == 0 else ""
+torch.distributed.barrier()
 (folder / f"{rank}.json").write_text(json.dumps(seen))
 torch.distributed.destroy_process_group()

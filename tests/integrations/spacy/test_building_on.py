@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 from components import COMPONENTS, WITHOUT_LABELS, write_for
-from pipelines import ENCODER, command, files, history, recording, weights, write_varied
+from pipelines import ENCODER, command, files, history, recording, train_here, weights, write_varied
 
 import schedgen as sg
 from schedgen.integrations.spacy import train
@@ -14,6 +14,13 @@ spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow
 
 OLD, NEW = ["A", "B"], ["A", "B", "NEW"]
+
+
+def score_of(run, folder):
+    nlp = spacy.load(run / "model-best")
+    scores = nlp.evaluate(spacy.training.Corpus(folder / "dev.spacy")(nlp))
+    weighted = nlp.config["training"]["score_weights"].items()
+    return sum(scores[key] * weight for key, weight in weighted if weight)
 
 
 def resumes_exactly(config, folder, **options):
@@ -57,7 +64,7 @@ def test_it_keeps_what_the_old_model_knew_and_learns_a_new_label(tmp_path, kind)
         second = train(None, tmp_path / "b", from_=tmp_path / "a", overrides=paths)
     assert used.of(kind)[:3] == pytest.approx([0, 0.0005, 0.001])
     assert min(first.scores[-1][1], second.scores[-1][1]) > 0.95
-    assert second.scores[0][1] > 0.5 * second.to_beat
+    assert second.scores[0][1] > 0.5 * score_of(tmp_path / "a", tmp_path / "new")
     old, new = (spacy.load(tmp_path / run / "model-best").get_pipe(kind).labels for run in "ab")
     assert len(new) > len(old) and set(old) < set(new)
 
@@ -74,7 +81,8 @@ def test_a_new_move_starts_with_the_mean_score_of_its_kind(tmp_path, kind, moves
     with recording(stop_after=1):  # at a rate of 0
         config = write_for(tmp_path / "new", kind, [*labels, "NEW"], changes)
         outcome = train(config, tmp_path / "b", from_=old)
-    assert outcome.scores == [(0, outcome.to_beat)]
+    assert outcome.scores == [(0, score_of(old, tmp_path / "new"))]
+    assert outcome.to_beat is None  # it was trained on most of these texts
     nlp = spacy.load(tmp_path / "b" / "model-last")
     pipe, docs = nlp.get_pipe(kind), [nlp.make_doc("see running go on")]
     (row,) = pipe.model.predict(docs).predict(pipe.moves.init_batch(docs))
@@ -89,7 +97,7 @@ def test_averaging_does_not_shrink_the_old_weights_at_the_first_step(tmp_path):
     old = train(config, tmp_path / "old").output
     with recording(stop_after=1):  # the rate warms up from 0, so that update changes nothing
         outcome = train(config, tmp_path / "new", from_=old / "model-last")
-    assert outcome.scores == [(0, outcome.to_beat)]
+    assert outcome.scores == [(0, history(old)[-1]["score"])]
     assert weights(tmp_path / "new" / "model-last") == weights(old / "model-last")
 
 
@@ -102,8 +110,10 @@ def test_a_shared_encoder_a_rule_and_a_new_component(tmp_path):
         "components.attribute_ruler.factory": "attribute_ruler",
     }
     config = write_varied(tmp_path, pipeline | {"training.max_steps": 5}, ner=True)
+    dev = spacy.tokens.DocBin().from_disk(tmp_path / "dev.spacy").get_docs(nlp.vocab)
+    spacy.tokens.DocBin(docs=[doc for doc in dev if len(doc) > 5]).to_disk(tmp_path / "dev.spacy")
     said = command("train", config, "--from", tmp_path / "old", "-o", tmp_path / "new").stdout
-    assert said.startswith("To beat: the old model scores 0.") and "the old model's" in said
+    assert "The old model scored 0." in said and "schedgen compare" in said and "beat" not in said
     doc = spacy.load(tmp_path / "new" / "model-last")("the dog sees")
     assert (doc[0].tag_, doc[1].lemma_) == ("DT", "hound")
 
@@ -151,3 +161,37 @@ def test_what_does_not_fit_is_named_before_training(tmp_path):
         with recording() as used, pytest.raises(sg.ScheduleError, match=cause):
             train(config, **{"output": tmp_path / "b", "from_": old} | options)
         assert not used
+
+
+def test_the_saved_model_has_no_trace_of_its_source(tmp_path):
+    old = train(write_for(tmp_path / "old", "tagger", OLD), tmp_path / "source").output
+    config = write_for(tmp_path / "new", "tagger", OLD, {"components.tagger.label_smoothing": 0.2})
+    new = train(config, tmp_path / "b", from_=old).output
+    shutil.rmtree(old)
+    assert not [name for name, data in files(new / "model-last").items() if b"/source" in data]
+    assert spacy.load(new / "model-last").get_pipe("tagger").cfg["label_smoothing"] == 0.2
+    train_here(new / "model-last" / "config.cfg")
+
+
+def test_a_stock_config_adds_an_ner_with_a_schedule_in_epochs(tmp_path):
+    write_varied(tmp_path, sentences=40)
+    paths = {f"paths.{part}": str(tmp_path / f"{part}.spacy") for part in ("train", "dev")}
+    for name, pipeline in (("old", ["tagger"]), ("new", ["tagger", "ner"])):
+        config = spacy.cli.init_config(
+            lang="xx", pipeline=pipeline, optimize="efficiency", silent=True
+        )
+        config["training"] |= {"max_steps": 0, "max_epochs": 4, "patience": 0}
+        config["training"]["optimizer"]["learn_rate"] = sg.wsd(
+            1e-3, "1 epoch", "2 epochs", "100%"
+        ).to_config()
+        config.to_disk(tmp_path / f"{name}.cfg", interpolate=False)
+    train(tmp_path / "old.cfg", tmp_path / "a", overrides=paths)
+    train(tmp_path / "new.cfg", tmp_path / "b", overrides=paths, from_=tmp_path / "a")
+    assert spacy.load(tmp_path / "b" / "model-best").pipe_names == ["tok2vec", "tagger", "ner"]
+
+
+def test_a_new_label_that_the_dev_set_lacks_is_an_error(tmp_path):
+    old = train(write_for(tmp_path / "old", "ner", OLD), tmp_path / "a").output
+    dev = {"paths.dev": str(tmp_path / "old" / "dev.spacy")}
+    with pytest.raises(sg.ScheduleError, match=r"\['NEW'\], but the dev set has no such label"):
+        train(write_for(tmp_path / "new", "ner", NEW), tmp_path / "b", from_=old, overrides=dev)

@@ -1,19 +1,24 @@
 """`compare`: its scores are `spacy evaluate`'s, and its intervals are right."""
 
+import importlib
 import json
-import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 from components import write_annotated, write_for
 from pipelines import PARSER, command, write_varied, write_varied_corpus
+from support import ROOT
 
 import schedgen as sg
 from schedgen.integrations.spacy import compare, train
-from schedgen.integrations.spacy.training import comparing as counts
-from schedgen.integrations.spacy.training import comparing as noise
+from schedgen.integrations.spacy.training import comparing, intervals, scoring
 
 spacy = pytest.importorskip("spacy")
+
+
+def read(path):
+    return list(spacy.tokens.DocBin().from_disk(path).get_docs(spacy.Vocab()))
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +31,16 @@ def runs(tmp_path_factory):
         train(config, folder / name, overrides={"training.max_steps": steps})
     (folder / "test").mkdir()
     write_varied_corpus(folder / "test" / "test.spacy", seed=1)
+    seen = {doc.text for doc in read(folder / "train.spacy")}
+    new = [doc for doc in read(folder / "test" / "test.spacy") if doc.text not in seen]
+    spacy.tokens.DocBin(docs=new).to_disk(folder / "test" / "test.spacy")
     return folder / "short", folder / "long", folder / "test" / "test.spacy"
 
 
 def evaluated(run, data):
     from spacy.cli.evaluate import evaluate
 
-    return counts.flat(evaluate(str(run / "model-best"), data))
+    return scoring.flat(evaluate(str(run / "model-best"), data))
 
 
 @pytest.mark.slow
@@ -48,7 +56,7 @@ def test_the_scores_are_spacy_evaluates_and_each_pipeline_runs_once(runs, monkey
     ]
     wanted, calls, pipe = [evaluated(run, data) for run in (short, long)], [], spacy.Language.pipe
     monkeypatch.setattr(spacy.Language, "pipe", lambda *a, **k: calls.append(1) or pipe(*a, **k))
-    monkeypatch.delattr(noise, "jackknife_interval")  # these are all counted
+    monkeypatch.delattr(scoring.Predictions, "_without")  # these are all counted
     for found in compare(short, long, data=data, scores=names):
         assert [found.baseline_value, found.value] == [each[found.score] for each in wanted]
         assert found.low <= found.difference <= found.high
@@ -75,7 +83,7 @@ def test_the_verdicts(runs):
         (str(short), "too few documents to tell")
     }
     said = command("compare", long, short, "--data", data).stdout
-    assert "worse" in said and "another seed" in said
+    assert "worse" in said and "these two models" in said and "--seeds" in said
 
 
 @pytest.mark.slow
@@ -105,6 +113,8 @@ def test_a_classifiers_macro_scores_and_others(tmp_path, kind):
         train(config, tmp_path / str(n), overrides={"training.max_steps": n}).output
         for n in (2, 30)
     ]
+    for run in runs:  # these sentences are all alike, and would be left out
+        np.save(run / ".schedgen" / "trained-on.npy", [])
     for found in compare(*runs, data=data):
         if found.score != "score":
             assert [found.baseline_value, found.value] == [
@@ -113,38 +123,124 @@ def test_a_classifiers_macro_scores_and_others(tmp_path, kind):
         assert found.documents == 40
 
 
-def simulated(chance, documents, recall):
-    """Each document has 1 to 8 entities, a difficulty that both share, and a false one."""
-    gold, ease = chance.integers(1, 9, documents), chance.uniform(-0.2, 0.2, documents)
-    right = [chance.binomial(gold, each + ease) for each in recall]
-    return [np.stack([2 * tp, tp + gold + 1], -1)[:, None].astype(float) for tp in right]
+@pytest.mark.slow
+def test_documents_that_were_trained_on_are_left_out(runs, tmp_path):
+    short, long, data = runs
+    seen = read(short.with_name("train.spacy"))
+    spacy.tokens.DocBin(docs=[*seen[:25], *read(data)]).to_disk(tmp_path / "mixed.spacy")
+    clean, mixed = (compare(short, long, data=path)[0] for path in (data, tmp_path / "mixed.spacy"))
+    assert (mixed.left_out, mixed.difference, mixed.low) == (25, clean.difference, clean.low)
+    assert (
+        "25 documents were left out"
+        in command("compare", short, long, "--data", tmp_path / "mixed.spacy").stdout
+    )
+    with pytest.raises(sg.ScheduleError, match="trained on all 120"):
+        compare(short, long, data=short.with_name("train.spacy"))
 
 
-def test_both_intervals_cover_a_known_difference_about_95_times_in_100(monkeypatch):
-    monkeypatch.setattr(noise, "SAMPLES", 400)
-    chance, covered = np.random.default_rng(0), []
-    truth = 2 * 0.75 * 4.5 / (1.75 * 4.5 + 1) - 2 * 0.7 * 4.5 / (1.7 * 4.5 + 1)
-    for _ in range(300):
-        old, new = simulated(chance, 200, (0.7, 0.75))
-
-        def difference(rows, old=old, new=new):
-            return counts.mean_ratio(new[rows].sum(0)) - counts.mean_ratio(old[rows].sum(0))
-
-        left_out = [difference(np.arange(200) % noise.BLOCKS != b) for b in range(noise.BLOCKS)]
-        intervals = [
-            noise.percentile_interval(noise.bootstrapped(new) - noise.bootstrapped(old)),
-            noise.jackknife_interval(difference(slice(None)), left_out),
-        ]
-        covered.append([low < truth < high for low, high in intervals])
-    assert all(0.915 < share < 0.985 for share in np.mean(covered, 0))  # 2.8 standard errors
+@pytest.mark.slow
+def test_the_sentences_of_a_document_count_as_one(runs, tmp_path):
+    short, long, data = runs
+    sentences = read(data)
+    docs = [spacy.tokens.Doc.from_docs(sentences[i : i + 20]) for i in (0, 20, 40)]
+    spacy.tokens.DocBin(docs=docs).to_disk(tmp_path / "three.spacy")
+    (found,) = compare(
+        short, long, data=tmp_path / "three.spacy", scores="tag_acc", gold_preproc=True
+    )
+    assert (found.documents, found.verdict) == (3, "too few documents to tell")
 
 
-def test_the_memory_of_resampling_grows_no_faster_than_the_data():
-    peaks = []
-    for documents in (1000, 10000):
-        (parts,) = simulated(np.random.default_rng(0), documents, [0.7])
-        tracemalloc.start()
-        noise.bootstrapped(parts)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < 10.5 * peaks[0] and peaks[1] < 2e7
+@pytest.mark.slow
+def test_a_long_name_leaves_the_verdict_whole(runs):
+    short, long, data = runs
+    said = command("compare", short, long, "--data", data, "--score", "dep_las_per_type").stdout
+    assert " better" in said and max(map(len, said.splitlines()[1:-1])) <= 80
+
+
+@spacy.registry.readers("tests.every_other.v1")
+def every_other(file):
+    return lambda nlp: list(spacy.training.Corpus(file)(nlp))[::2]
+
+
+@pytest.mark.slow
+def test_the_data_is_read_by_the_runs_own_reader(runs, tmp_path):
+    reader = {"corpora.dev": {"@readers": "tests.every_other.v1", "file": "${paths.dev}"}}
+    run = train(write_varied(tmp_path, reader), tmp_path / "run").output
+    (found,) = compare(runs[0], run, data=runs[2], scores="tag_acc")
+    assert found.documents == (len(read(runs[2])) + 1) // 2
+
+
+def classifier(folder, labels, right):
+    """A pipeline that is right about the documents whose word is in `right`, and else wrong."""
+    nlp = spacy.blank("xx")
+    nlp.add_pipe("textcat_multilabel", config={"model": BAG})
+    examples = [
+        spacy.training.Example.from_dict(
+            nlp.make_doc(f"w{i}"),
+            {"cats": {k: (k == "ABC"[i % 3]) == (i in right) for k in labels}},
+        )
+        for i in range(60)
+    ]
+    optimizer = nlp.initialize(lambda: examples)
+    optimizer.learn_rate = 0.1
+    for _ in range(30):
+        nlp.update(examples, sgd=optimizer)
+    nlp.to_disk(folder)
+    return folder
+
+
+BAG = {
+    "@architectures": "spacy.TextCatBOW.v3",
+    "exclusive_classes": False,
+    "ngram_size": 1,
+    "no_output_layer": False,
+    "length": 4096,
+}
+
+
+@pytest.mark.slow
+def test_classifiers_are_scored_on_the_same_labels(tmp_path):
+    docs = [spacy.blank("xx").make_doc(f"w{i}") for i in range(60)]
+    spacy.tokens.DocBin(docs=docs).to_disk(tmp_path / "bare.spacy")
+    for i, doc in enumerate(docs):
+        doc.cats = {label: float(label == "ABC"[i % 3]) for label in "ABC"}
+    spacy.tokens.DocBin(docs=docs).to_disk(data := tmp_path / "test.spacy")
+    old, perfect = (classifier(tmp_path / labels, labels, range(60)) for labels in ("AB", "ABC"))
+    found = compare(
+        old, perfect, data=data, scores=["cats_macro_f", "cats_f_per_type", "cats_score"]
+    )
+    assert [each.baseline_value for each in found] == pytest.approx([2 / 3, 1, 1, 0, 2.5 / 3])
+    assert [each.value for each in found] == pytest.approx([1] * 5)
+    assert found[0].verdict == "better"
+    with pytest.raises(sg.ScheduleError, match="no annotations"):
+        compare(old, perfect, data=tmp_path / "bare.spacy")
+
+
+def test_a_score_that_few_documents_differ_in_gets_no_verdict():
+    def side(moved):
+        marks = [(1, float(i < moved)) for i in range(100)]
+        run = scoring.Scored(["auc"], 100, {"auc": np.full(31, 0.5 + moved / 100)}, {"auc": marks})
+        return comparing._Side("", [Path("absent")], False, [run])
+
+    verdicts = [
+        comparing._difference("auc", {"auc": 1}, side(n), side(0), 0).verdict for n in (5, 20)
+    ]
+    assert verdicts == ["too few documents to tell", "better"]
+
+
+def test_the_interval_over_seeds_is_welchs():
+    stats = pytest.importorskip("scipy.stats")
+    chance = np.random.default_rng(0)
+    for counts in [(2, 2), (3, 3), (3, 9), (5, 5), (40, 30)]:
+        ours, theirs = (chance.normal(0, 1 + n % 3, (n, 1)) for n in counts)
+        wanted = stats.ttest_ind(ours[:, 0], theirs[:, 0], equal_var=False).confidence_interval()
+        assert np.ptp(intervals.interval(ours, theirs)) == pytest.approx(np.ptp(wanted), rel=0.03)
+
+
+@pytest.mark.parametrize(("seeds", "documents"), [(1, 30), (3, 30), (5, 300)])
+def test_the_interval_covers_a_known_difference_about_95_times_in_100(
+    monkeypatch, seeds, documents
+):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    coverage = importlib.import_module("intervals").coverage
+    assert 0.925 < coverage(seeds, documents, 600) < 0.98  # three standard errors

@@ -19,7 +19,7 @@ from pipelines import (
 from thinc.api import Optimizer
 
 import schedgen as sg
-from schedgen.integrations.spacy import resume
+from schedgen.integrations.spacy import train
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow
@@ -142,10 +142,11 @@ def test_the_logger_shows_them_their_plateaus_get_the_score_and_resume_continues
     assert [row["TOK2VEC_LEARN_RATE"] for row in run.table()] == pytest.approx(expected)
     saved = tmp_path / "model-last" / "config.cfg"
     saved.write_text(saved.read_text().replace("max_steps = 15", "max_steps = 21"))
-    resume(saved.parent, tmp_path / "on.cfg")
     with recording() as used:
-        train_here(tmp_path / "on.cfg")
-    assert used.of("tok2vec") == pytest.approx([0.01 * (1 - t / 100) / 4 for t in range(8, 14)])
+        train(saved.parent, tmp_path / "on", resume=True)
+    assert used.of("tok2vec") == pytest.approx(
+        [0.01 * (1 - t / 100) / 2 ** (2 + t // 13) for t in range(8, 14)]
+    )
     assert used.of("tagger") == [0, 0, 0, 0, 0.5, 0.1]
 
 
@@ -209,10 +210,10 @@ def wrapper(before_update):
     return lambda nlp, info: before_update(nlp, info)
 
 
-def test_it_warns_if_a_users_callback_hides_ours(tmp_path):
+def test_it_works_inside_a_users_callback(tmp_path):
     inner = for_components(tagger={"scale": 2})["training.before_update"]
     outer = {"@callbacks": "tests.wrapper.v1", "before_update": inner}
     changes = {"training.before_update": outer, "training.logger": LOGGER, "training.max_steps": 1}
-    with recording() as used, pytest.warns(UserWarning, match="inside your own callback"):
+    with recording() as used:
         train_here(write_varied(tmp_path, changes))
     assert used.of("tagger") == [0.02, 0.02]

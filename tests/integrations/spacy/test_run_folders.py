@@ -1,8 +1,10 @@
 """A run's folder: looking at it, continuing it, and what can go wrong with it."""
 
+import csv
 import errno
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -18,6 +20,7 @@ from pipelines import (
     PARSER,
     after_update,
     command,
+    files,
     follow,
     history,
     recording,
@@ -25,13 +28,12 @@ from pipelines import (
     weights,
     write_varied,
 )  # fmt: skip
-from support import FIXTURES
 
 import schedgen as sg
 from schedgen._config.overrides import command_line
 from schedgen.analysis import check, plot
-from schedgen.analysis.series import read_history
-from schedgen.integrations.spacy import cooldown, train
+from schedgen.analysis.histories import read_run
+from schedgen.integrations.spacy import finish, train
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow
@@ -91,34 +93,13 @@ def test_show_on_a_running_job_never_meets_half_a_row(config, recwarn):
     seen = []
     while job.is_alive():
         if os.path.exists("run/history.jsonl"):
-            seen.append(read_history("run"))
+            seen.append(read_run("run"))
     assert all(
         [row["step"] for row in each["history"]] == list(range(len(each["history"])))
         for each in seen
     )
     assert len({len(each["history"]) for each in seen if each["status"] == "going"}) > 5
     assert not [each for each in recwarn if "damaged" in str(each.message)]
-
-
-def test_a_run_of_format_1_is_shown_and_continued(tmp_path):
-    run = shutil.copytree(FIXTURES / "train-v1", tmp_path / "run")
-    assert [row["step"] for row in read_history(run)["history"]] == [0, 5]
-    assert "The best score" in command("show", run).stdout
-    command("train", run, "--resume", *(f"--paths.{p}={run / p}.spacy" for p in ("train", "dev")))
-    assert [(row["step"], bool(row["losses"])) for row in history(run)] == [(0, 0), (5, 0), (10, 1)]
-
-
-@pytest.mark.any_stack
-def test_format_2_and_its_history_open(tmp_path, monkeypatch):
-    """The fixture was scaled by 0.5 at step 2, told at 4 to finish over 8, and saved after 6."""
-    monkeypatch.chdir(run := shutil.copytree(FIXTURES / "train-v2", tmp_path / "run"))
-    for name in ("train.spacy", "dev.spacy"):
-        shutil.copy(FIXTURES / "train-v1" / name, name)
-    before = history(run)
-    with recording() as used:
-        train(run, resume=True)
-    assert used.of("tagger") == pytest.approx([0.005 * (1 - t / 8) for t in range(3, 9)])
-    assert history(run)[:2] == before and read_history(run)["status"] == "finished"
 
 
 def test_a_damaged_history_costs_only_its_own_line(config):
@@ -128,7 +109,7 @@ def test_a_damaged_history_costs_only_its_own_line(config):
         f"\ufeff{lines[0]}\n{lines[1][:30]}\n\n{lines[2]}", newline="\r\n"
     )
     with pytest.warns(UserWarning, match="line 2 is damaged"):
-        assert [bool(row["losses"]) for row in read_history("run")["history"]] == [
+        assert [bool(row["losses"]) for row in read_run("run")["history"]] == [
             True,
             False,
             True,
@@ -202,33 +183,101 @@ def test_any_change_to_the_corpus_is_noticed(tmp_path, what):
         train(config, tmp_path / "run", resume=True)
 
 
-def test_resuming_a_finished_run_says_what_was_not_used(config):
+def test_a_finished_run_with_other_settings_is_an_error_or_with_force_replaced(config):
     train(config, "run")
-    with pytest.warns(UserWarning, match=r"old ones.*system.seed is 3, not 0.*learn_rate is 0.5"):
-        train(config, "run", resume=True, overrides={"system.seed": 3, RATE: 0.5})
+    changed = {"system.seed": 3, RATE: 0.5}
+    with pytest.raises(sg.ScheduleError, match=r"system.seed is 3, not 0.*learn_rate is 0.5"):
+        train(config, "run", resume=True, overrides=changed)
+    assert train(config, "run", resume=True, force=True).updates == 0
+    assert train(config, "run", resume=True, force=True, overrides=changed).updates == 11
+
+
+def test_files_that_are_not_ours_stay_and_a_refused_run_leaves_nothing(config):
+    Path("out").mkdir()
+    Path("out/history.jsonl").write_text("mine")
+    train_here(config, Path("theirs"))
+    for folder in ("out", "theirs"):
+        before = sorted(Path(folder).rglob("*")), files(folder)
+        assert "--force" in command("train", config, "-o", folder).stderr
+        assert "is not a run" in command("finish", folder).stderr
+        assert (sorted(Path(folder).rglob("*")), files(folder)) == before
+    Path("mine.png").write_text("mine")
+    assert "--force" in command("plot", config, "-o", "mine.png").stderr
+    for name in ("a.png", "a.svg", "a.pdf"):
+        assert [command("plot", config, "-o", name).exit_code for _ in range(2)] == [0, 0]
+
+
+def test_a_new_run_ignores_the_requests_to_the_one_that_it_replaces(config):
+    with recording(stop_after=2):
+        train(config, "run")
+    command("scale", "run", 0.1), command("finish", "run")
+    Path("run", STATE).unlink()
+    outcome = train(config, "run", force=True)
+    assert (outcome.step, outcome.changes) == (10, [])
+    assert "no requests" in command("requests", "run").stdout
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_request_that_ruins_the_run_is_named_and_can_be_withdrawn(config):
+    with recording(stop_after=2):
+        train(config, "run")
+    command("scale", "run", "1e30")
+    assert "factor 1e+30  waiting" in command("requests", "run").stdout
+    said = command("train", "run", "--resume").stderr
+    assert "diverged" in said and "--force" not in said
+    assert "withdrawn" in command(*said.split("`")[1].split()[1:]).stdout
+    assert train("run", resume=True).changes == []
+
+
+def test_several_runs_get_a_table(config):
+    best = train(config, "=run").best
+    with recording(stop_after=7):
+        train(config, "other")
+    lines = command("show", "=run", "other").stdout.splitlines()
+    assert [line.split()[:3] for line in lines[1:]] == [
+        ["=run", "finished", "10"],
+        ["other", "stopped", "6"],
+    ]
+    row, _ = csv.DictReader(command("show", "=run", "other", "--csv").stdout.splitlines())
+    assert (row["run"], int(row["best_step"]), float(row["best_score"])) == ("'=run", *best)
+
+
+@pytest.mark.parametrize("value", ["NaN", '{"a": 1}', "9" * 400, '"text"'], ids=lambda v: v[:4])
+def test_a_value_that_is_no_number_costs_a_history_one_line(config, value):
+    train(config, "run")
+    path = Path("run/history.jsonl")
+    path.write_text(re.sub(r'"score": [\d.]+', f'"score": {value}', path.read_text(), count=1))
+    done = command("show", "run")
+    assert done.exit_code == 0 and "history.jsonl: line 1 is damaged" in done.stderr
+
+
+def test_damaged_strings_are_blamed_on_their_file(config):
+    with recording(stop_after=2):
+        train(config, "run")
+    Path("run/model-last/vocab/strings.json").write_text("[1")
+    assert "strings.json: is truncated" in command("train", "run", "--resume").stderr
 
 
 def test_a_cooldown_is_continued_only_as_it_was_begun_and_its_advice_works(config, tmp_path):
     for name in "ab":
         train(config, name)
     with recording(stop_after=2):
-        cooldown("a", "c", steps=10)
+        finish("a", "c", steps=10)
     for source, steps in [("b", 10), ("a", 40)]:
-        with pytest.raises(sg.ScheduleError, match=r"holds a cooldown of .*a with --steps 10"):
-            cooldown(source, "c", steps=steps, resume=True)
-    cooldown("a", "c", steps=10, resume=True)
+        with pytest.raises(sg.ScheduleError, match="another checkpoint or --steps"):
+            finish(source, "c", steps=steps, resume=True)
+    finish("a", "c", steps=10, resume=True)
     with recording() as used:
-        follow(command("cooldown", "a", "-o", "c", "--steps", 10, "--resume").stdout)
-    assert max(used.of("tagger")) > 0 and cooldown("a", "d", steps="1 epoch").updates == 30
+        follow(command("finish", "a", "-o", "c", "--steps", 10, "--resume").stdout)
+    assert max(used.of("tagger")) > 0 and finish("a", "d", steps="1 epoch").updates == 30
 
     with pytest.raises(sg.ScheduleError, match=r"another dev corpus.*train --from"):
-        cooldown("a", "e", overrides={"paths.dev": "train.spacy"})
+        finish("a", "e", overrides={"paths.dev": "train.spacy"})
     train(None, "e", from_="a", overrides={"paths.dev": "train.spacy"})
     Path("b", STATE).write_text("?")
     with pytest.raises(sg.ScheduleError, match=r"damaged.*a copy of .*model-best.*--step"):
-        cooldown("b", "f")
-    with pytest.warns(UserWarning, match="afresh"):
-        assert cooldown(shutil.copytree("b/model-best", "copy"), "f", step=10).updates == 1
+        finish("b", "f")
+    assert finish(shutil.copytree("b/model-best", "copy"), "f", step=10).updates == 1
 
 
 def failing(monkeypatch, owner, name, number, when):
@@ -275,16 +324,25 @@ def test_a_busy_file_or_a_rename_that_fails_once_does_not_end_the_run(config, mo
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        ({"training.eval_frequency": 200}, "only step 0 is evaluated, so model-best is untrained"),
         ({"training.patience": -1}, "ends the run at step 0"),
         ({"paths.dev": "empty.spacy"}, "the dev set is empty"),
+        ({RATE: -0.01}, "negative"),
+        ({RATE: sg.plateau(0.01, mode="min", patience=1).to_config()}, "mode"),
     ],
 )
-def test_train_and_check_warn_of_a_run_that_gives_no_trained_model(config, changes, said):
+def test_checks_errors_stop_a_run_before_its_first_update(config, changes, said):
     spacy.tokens.DocBin().to_disk("empty.spacy")
-    assert [said in each.message for each in check(config, overrides=changes)] == [True]
-    with pytest.warns(UserWarning, match=said):
-        train(config, "run", overrides=changes)
+    write_varied(config.parent, RELATIVE | changes)
+    assert [said in each.message for each in check(config) if each.severity == "error"] == [True]
+    with recording() as used, pytest.raises(sg.ScheduleError, match=said):
+        train(config, "run")
+    assert not used and not Path("run").exists()
+
+
+def test_checks_warnings_are_printed_and_the_last_step_is_evaluated(config):
+    write_varied(config.parent, {RATE: sg.linear(0.01, 0, 10), "training.eval_frequency": 200})
+    assert "warning: " in (said := command("train", config, "-o", "run").stderr) and "zero" in said
+    assert [row["step"] for row in history("run")] == [0, 30]
 
 
 def test_no_evaluations_at_all_is_an_error(config):
@@ -366,6 +424,7 @@ def test_ctrl_break_stops_a_run(config, monkeypatch):
 
 
 def test_it_says_when_model_best_has_been_moved_away(config):
+    write_varied(config.parent, {RATE: sg.chain(0.01, 5, milestones=[11])})
     train(config, "run", overrides={"training.max_steps": 11})
     shutil.move("run/model-best", "kept")
     said = command("train", "run", "--resume", "--training.max_steps", 13).stdout

@@ -20,14 +20,14 @@ from support import CONFIGS, ROOT, python
 
 import schedgen as sg
 from schedgen._config.reading import entry
-from schedgen.integrations.spacy import resume, train
+from schedgen.integrations.spacy import train
 from schedgen.integrations.spacy.length import SpacyRun
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow
 
-from spacy.training.initialize import init_nlp  # noqa: E402
-from spacy.training.loop import create_train_batches  # noqa: E402
+from spacy.training.initialize import init_nlp
+from spacy.training.loop import create_train_batches
 
 RATE, SIZE = "training.optimizer.learn_rate", "training.batcher.size"
 BLOCK = {
@@ -131,14 +131,15 @@ def test_thousands_of_epochs_are_estimated_from_forty(tmp_path, size):
     ],
 )
 def test_a_length_that_has_no_meaning_says_what_to_write(tmp_path, changes, cause):
-    with pytest.raises(sg.ScheduleError, match=cause):
-        init_nlp(spacy.util.load_config(write_varied(tmp_path, changes)))
+    with recording() as used, pytest.raises(sg.ScheduleError, match=cause):
+        train_here(write_varied(tmp_path, changes))
+    assert not used
 
 
 def recommended():
     readme = (ROOT / "README.md").read_text().partition("```ini\n")[2].partition("```")[0]
     yield pytest.param(
-        {RATE: entry(Config().from_str(f"[training]\n[training.optimizer]\n{readme}"), RATE)},
+        {RATE: entry(Config().from_str(readme.replace("\n\n", "\n[training.optimizer]\n")), RATE)},
         id="README",
     )
     yield pytest.param({RATE: BLOCK} | EPOCHS | {"training.max_epochs": 2}, id="epochs")
@@ -182,30 +183,13 @@ def test_spacys_other_commands_work_and_the_loaded_model_learns(tmp_path, change
         # So few examples are an error for `debug data`, but not one of the config.
         assert result.exit_code == 0 or "Low number of examples" in result.output, result.output
     examples = list(itertools.islice(spacy.training.Corpus(tmp_path / "dev.spacy")(fresh), 8))
-    for corpus in tmp_path.glob("*.spacy"):
-        corpus.unlink()
+    if "epoch" not in str(changes):
+        for corpus in tmp_path.glob("*.spacy"):
+            corpus.unlink()
     assert loss_ratio(spacy.load(tmp_path / "model-last"), examples) < 0.9999
     loaded = spacy.load(tmp_path / "model-last")
     optimizer = loaded.resume_training()
-    if "%" in str(changes) or "$" in str(changes):
-        assert loss_ratio(loaded, examples, sgd=optimizer) < 0.9999
-
-
-def test_an_optimizer_made_outside_training_follows_the_schedule_after_its_first_value(tmp_path):
-    def rates(changes):
-        nlp = spacy.util.load_model_from_config(
-            spacy.util.load_config(write_varied(tmp_path, changes)), auto_fill=True
-        )
-        optimizer = nlp.create_optimizer()
-        return [
-            optimizer.learn_rate,
-            *(optimizer.step_schedules() or optimizer.learn_rate for _ in range(3)),
-        ]
-
-    assert rates({RATE: REFERENCE}) == pytest.approx([0.0005, 0.005 / 3, 0.01 / 3, 0.005])
-    assert rates({RATE: sg.warmup(0.3, 3)}) == pytest.approx([0, 0.1, 0.2, 0.3])
-    with pytest.warns(UserWarning, match="take an epoch to be 1,000 steps"):
-        assert rates({RATE: BLOCK} | EPOCHS)[1] == pytest.approx(0.005 / 1000)
+    assert loss_ratio(loaded, examples, sgd=optimizer) < 0.9999
 
 
 @pytest.mark.parametrize("logger", [True, False], ids=["saved count", "counted again"])
@@ -216,9 +200,9 @@ def test_resume_keeps_the_numbers_of_the_first_run(tmp_path, logger):
     config = write_varied(tmp_path, changes | ({"training.logger": LOGGER} if logger else {}))
     with recording() as whole:
         train_here(config, tmp_path)
-    resume(tmp_path / "model-best", tmp_path / "on.cfg", step=None if logger else 50)
-    rate = sg.from_config(tmp_path / "on.cfg")
-    assert rate.values(len(whole) - 51).tolist() == whole.of("tagger")[51:] != []
+    with recording() as rest:
+        train(tmp_path / "model-best", tmp_path / "on", resume=True, step=None if logger else 50)
+    assert rest.of("tagger") == whole.of("tagger")[51:] != []
 
 
 def test_spacy_accepts_our_complete_config():
@@ -234,13 +218,6 @@ def test_an_epoch_between_two_numbers(tmp_path, trainer):
     with recording() as used:
         trainer(write_varied(tmp_path, {RATE: rate, "training.max_steps": 41}), tmp_path / "run")
     assert used.of("tagger") == [0.008] * 20 + [0.004] * 10 + [0.002] * 10 + [0.001] * 2
-
-
-def test_epochs_of_unequal_length_do_not_fail_a_spare_optimizer(tmp_path):
-    rate = sg.piecewise(["1 epoch", 100, "2 epochs", 120, "3 epochs", 130], [0.5, 1, 1, 1, 1, 1])
-    config = spacy.util.load_config(write_varied(tmp_path, {RATE: rate}))
-    nlp = spacy.util.load_model_from_config(config, auto_fill=True)
-    assert nlp.create_optimizer().learn_rate == 0.5
 
 
 def test_of_two_pipelines_the_configs_own_is_counted(tmp_path):

@@ -24,7 +24,7 @@ from support import PROGRAMS, python
 
 import schedgen as sg
 from schedgen._run import control as controller
-from schedgen.integrations.spacy import cooldown, train
+from schedgen.integrations.spacy import finish, train
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow
@@ -61,9 +61,9 @@ def test_a_finished_run_is_trained_on_from_where_its_cooldown_began(tmp_path):
         assert train(config, tmp_path / "run").step == 13
     follow(command("train", tmp_path / "run", "--resume").stdout)
     train(config, tmp_path / "plain")
-    assert weights(tmp_path / "plain") == weights(tmp_path / "run" / "before-cooldown")
+    assert weights(tmp_path / "plain") == weights(tmp_path / "run-more")
     with pytest.raises(sg.ScheduleError, match=r"name .*before-cooldown"):
-        cooldown(tmp_path / "run", tmp_path / "again")
+        finish(tmp_path / "run", tmp_path / "again")
 
 
 def test_a_request_waits_for_resume_and_not_for_a_new_run(tmp_path):
@@ -87,7 +87,7 @@ def test_a_request_waits_for_resume_and_not_for_a_new_run(tmp_path):
         (["finish", "run", "--steps", "0"], "steps=0"),
         (["finish", "run", "--steps", "1 epoch"], "must be a number"),
         (["finish", "run", "--within", "soon"], "is not a time"),
-        (["finish", "run", "--within", "5m", "--steps", "9"], "Choose one"),
+        (["finish", "run", "--within", "5m", "--steps", "9"], "without --steps"),
     ],
 )
 def test_a_wrong_request_is_an_error_and_leaves_nothing(tmp_path, monkeypatch, words, cause):
@@ -113,13 +113,12 @@ def assert_replays(folder, changes, rate, run):
     """Under plain `spacy train`, with no clock and no requests."""
     rows = history(run)
     state = {
-        "version": 2,
+        "version": 3,
         "step": 0,
         "plateaus": [],
         "changes": [c for r in rows for c in r["changes"]],
     }
     replay = {RATE: sg.resumed(rate, state), "training.max_steps": rows[-1]["step"]}
-    replay["training.eval_frequency"] = rows[-1]["step"]  # a parser saves its last dropout rate
     train_here(write_varied(folder, changes | replay), folder / "replay")
     assert weights(folder / "replay" / "model-last") == weights(run / "model-last")
 
@@ -144,7 +143,7 @@ def test_a_budget_ends_the_run_across_a_resume_and_its_changes_replay(
         train(run, resume=True)
     assert 180 <= seconds[0] <= 200 and history(run)[-1]["values"]["learn_rate"] == 0
     assert "3:19 left" in capsys.readouterr().out
-    assert_replays(tmp_path, {}, rate.fit(controller.NO_LIMIT), run)
+    assert_replays(tmp_path, {}, rate, run)
     spacy.load(run / "model-last").resume_training()
 
 
@@ -208,7 +207,7 @@ def test_auto_works_with_from_a_budget_and_requests(tmp_path):
     asks = {3: lambda: command("scale", run, 2), 30: lambda: command("finish", run)}
     with after_update(asks):
         outcome = train(None, run, from_=old, auto=True, budget="1h")
-    assert outcome.step == 33 and outcome.scores[0][1] > 0.9 * outcome.to_beat
+    assert outcome.step == 33 and outcome.scores[0][1] > 0.9 * history(old)[-1]["score"]
 
 
 def test_auto_averages_a_transformer(tmp_path):

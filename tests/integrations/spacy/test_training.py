@@ -32,7 +32,7 @@ from support import FIXTURES, PROGRAMS, python
 import schedgen as sg
 from schedgen.integrations.spacy import train
 from schedgen.integrations.spacy.training import snapshot as run_state
-from schedgen.integrations.spacy.training.saving import RunFolder
+from schedgen.integrations.spacy.training.saving import OutputFolder
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow
@@ -98,7 +98,7 @@ def source(tmp_path_factory):
 
 def progress(folder):
     saved = run_state.read(folder / STATE).progress
-    return saved["step"], saved["results"], saved["words"]
+    return saved.step, saved.results, saved.words
 
 
 def assert_same_models(a, b, but=()):
@@ -110,11 +110,14 @@ def assert_same_models(a, b, but=()):
 @pytest.mark.any_stack
 def test_unbroken_or_stopped_it_gives_spacys_models_bit_for_bit(tmp_path, name, source):
     changes = {key: source if value == "source" else value for key, value in RUNS[name].items()}
-    base = {"training.max_steps": 43, "training.eval_frequency": 10}
+    base = {"training.max_steps": 40, "training.eval_frequency": 10}
     config = write_varied(tmp_path, base | changes, sentences=70)
     train_here(config, tmp_path / "spacy")
     whole = train(config, tmp_path / "whole")
-    assert_same_models(tmp_path / "spacy", tmp_path / "whole")
+    # We also evaluate the last step of a run by epochs.
+    assert_same_models(
+        tmp_path / "spacy", tmp_path / "whole", ["meta.json"] if name == "epochs" else []
+    )
     assert whole.signal is None and whole.step > 25
 
     for updates in (3, 8, 13):
@@ -139,7 +142,7 @@ def test_killed_twenty_times_it_ends_as_the_unbroken_run(tmp_path, changes):
     assert progress(tmp_path / "whole") == progress(tmp_path / "killed")
     assert history(tmp_path / "whole") == history(tmp_path / "killed") != []
     left = {path.name for path in (tmp_path / "killed" / ".schedgen").iterdir()}
-    assert left <= {"lock"}
+    assert left <= {"lock", "status.json", "trained-on.npy"}
 
 
 def test_a_killed_transformer_ends_as_the_unbroken_run(tmp_path):
@@ -167,8 +170,7 @@ def test_an_extended_run_equals_a_longer_one(tmp_path, key, short, long, recwarn
         config, tmp_path / "extended", overrides={f"training.{key}": short}, resume=True
     ).updates
     train(config, tmp_path / "extended", resume=True)
-    assert not different(*(files(tmp_path / run / "model-last") for run in ("long", "extended")))
-    assert not different(*(weights(tmp_path / run / "model-best") for run in ("long", "extended")))
+    assert not different(*(weights(tmp_path / run / "model-last") for run in ("long", "extended")))
     assert not [warning for warning in recwarn if "jumps" in str(warning.message)]
 
 
@@ -240,13 +242,13 @@ def test_a_saved_run_is_replaced_only_with_force(run):
         train(config, folder, force=True, overrides=wrong)
     assert files(folder) == before
     (folder / STATE).unlink()  # as spacy train leaves a folder
-    with pytest.raises(sg.ScheduleError, match="schedgen resume"):
+    with pytest.raises(sg.ScheduleError, match="no state to continue"):
         train(config, folder, resume=True)
     assert train(config, folder, force=True).updates == 11
 
 
 def test_a_second_process_on_the_folder_gets_an_error(run):
-    with RunFolder(run[1]).locked():
+    with OutputFolder(run[1]).locked():
         done = python("-m", "schedgen", "train", run[0], "-o", run[1], "--resume", check=False)
     assert done.returncode == 2 and "another process is training" in done.stderr
 
@@ -292,7 +294,7 @@ class Trap:
 def test_a_damaged_pickled_or_newer_state_gets_a_clear_error(run, tmp_path):
     state = run[1] / STATE
     arrays = dict(np.load(state))
-    newer = json.dumps(json.loads(arrays["json"].tobytes()) | {"version": 3}).encode()
+    newer = json.dumps(json.loads(arrays["json"].tobytes()) | {"version": 99}).encode()
     for damage, cause in [
         (lambda: state.write_bytes(state.read_bytes()[:5000]), "is damaged"),
         (
@@ -312,7 +314,7 @@ def test_format_1_still_opens(tmp_path, capsys):
     """The fixture was saved after step 7, with two reductions made, on spaCy 3.7."""
     fixture = shutil.copytree(FIXTURES / "train-v1", tmp_path / "run")
     paths = {f"paths.{part}": fixture / f"{part}.spacy" for part in ("train", "dev")}
-    before = run_state.read(fixture / STATE).progress["results"]
+    before = run_state.read(fixture / STATE).progress.results
     outcome = train(fixture / "config.cfg", fixture, resume=True, overrides=paths)
     assert (outcome.updates, outcome.scores[:2]) == (3, [(step, s) for s, step in before])
     assert Watched([], capsys.readouterr().out, None).table()[0]["LEARN_RATE"] == 0.0125

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ...._config.reading import Section, put
 from ...._core.arguments import from_text, whole
 from ...._core.lengths import within
+from ...._core.state import State
 from ....errors import ScheduleError
 from ....schedule import Schedule
-from .. import random_state as randomness
-from ..config import NO_EVALUATIONS, SIZE_SECTION, find_logger
+from .. import random_state
+from ..config import NO_EVALUATIONS, SIZE_SECTION, logger_options
 from ..length import SpacyRun
-from ..live import LiveSchedules
-from ..updates import torch_modules
+from ..live import LiveSchedules, Reductions
+from ..updates import nodes, torch_modules
+
+if TYPE_CHECKING:
+    from spacy.language import Language
+    from spacy.training import Example
 
 
 @dataclass
 class Place:
     """How far the data has been read. These fields are part of the saved state."""
 
-    reading: dict[str, Any] | None = None  # the random state when the corpus was last opened
+    reading: State | None = None  # the random state when the corpus was last opened
     epoch: int = -1
     order: list[int] | None = None  # of this epoch's examples, unless they are streamed
     used: int = 0  # this epoch's examples that have been trained on
@@ -38,21 +43,21 @@ class Place:
 class Batches:
     def __init__(
         self,
-        nlp: Any,
-        corpus: Callable[[Any], Any],
-        training: dict[str, Any],
+        nlp: Language,
+        corpus: Callable[[Language], Iterable[Example]],
+        training: Section,
         size: Schedule | None,
     ) -> None:
         self.nlp, self.corpus, self.training, self.size = nlp, corpus, training, size
         self.streamed = training["max_epochs"] < 0
         self.place = Place()
-        self.examples: list[Any] = []  # in the corpus's order
-        self._rest: Iterator[list[Any]] = iter(())
+        self.examples: list[Example] = []  # in the corpus's order
+        self._rest: Iterator[list[Example]] = iter(())
 
     def open(self, place: Place | None = None) -> None:
         """Read the corpus. With `place`, pass over what has been trained on."""
-        self.place = place = place or Place(randomness.capture())
-        randomness.restore(place.reading or {})
+        self.place = place = place or Place(random_state.capture())
+        random_state.restore(place.reading or {})
         if not self.streamed:
             self.examples = list(self.corpus(self.nlp))
 
@@ -64,45 +69,51 @@ class Batches:
         self._rest = self._epoch()
         while passed < place.used:
             if place.ahead and place.ahead[0] == passed:
-                randomness.set_python_state(place.ahead[1])
+                random_state.set_python_state(place.ahead[1])
             if (batch := next(self._rest, None)) is None:
                 break
             passed += len(batch)
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def skip(self, count: int) -> None:
+        """Pass over the first batches of a run, as if it had trained on them."""
+        for _ in range(count):
+            if self.next() is None:
+                break
+
+    def next(self, has_last_epoch: bool = True) -> list[Example] | None:
+        """The next batch, or `None` after `max_epochs`."""
         place = self.place
         while True:
-            before = randomness.python_state()
+            before = random_state.python_state()
             batch = next(self._rest, None)
-            if before != randomness.python_state():
+            if before != random_state.python_state():
                 place.ahead = (place.used, before)
             if batch is not None:
                 place.used += len(batch)
-                yield batch
-            elif place.epoch >= 0 and not place.used:
+                return batch
+            if place.epoch >= 0 and not place.used:
                 raise ScheduleError(
                     "the training corpus gives no batches. Check its path, and the batcher's size."
                 )
-            elif 0 < self.training["max_epochs"] <= place.epoch + 1:
-                return
-            else:
-                self._begin_epoch()
+            if has_last_epoch and 0 < self.training["max_epochs"] <= place.epoch + 1:
+                return None
+            self._begin_epoch()
 
     def _begin_epoch(self) -> None:
         place = self.place
         place.epoch, place.used, place.ahead = place.epoch + 1, 0, None
         place.draws = 0 if self.size is None else self.size.step
         if self.streamed:
-            place.reading = randomness.capture()
+            place.reading = random_state.capture()
         else:
             place.order = place.order or list(range(len(self.examples)))
             random.shuffle(place.order)  # on top of the last shuffle, as spaCy does
         self._rest = self._epoch()
 
-    def _epoch(self) -> Iterator[list[Any]]:
+    def _epoch(self) -> Iterator[list[Example]]:
         order = self.place.order
         examples = self.corpus(self.nlp) if order is None else [self.examples[i] for i in order]
-        batches: Iterator[list[Any]] = iter(self.training["batcher"](examples))
+        batches: Iterator[list[Example]] = iter(self.training["batcher"](examples))
         return batches
 
 
@@ -118,54 +129,60 @@ class Tally:
     losses: dict[str, Any] = field(default_factory=dict)  # since the last evaluation
     words: int = 0
     seconds: float = 0.0
+    extra: list[int] = field(default_factory=list)  # steps evaluated only for being the last
+
+    @property
+    def regular_results(self) -> list[tuple[float, int]]:
+        """Those that a longer run would have too."""
+        return [result for result in self.results if result[1] not in self.extra]
 
 
 class Loop:
-    """A run of an initialized pipeline. It feeds plateaus, and neither logs nor saves.
+    """The updates and evaluations of an initialized pipeline. It neither logs, saves nor ends.
 
-    `evaluate`, the optimizer's schedules and the limits in `training` may be changed before
-    `updates` is called.
+    Args:
+        nlp: The pipeline.
+        added: Config values by dotted name that this run uses. The saved models do not get them.
+        is_open_ended: Whether a budget or a cooldown ends it, so that it needs no limit.
+        trained: The components that start from trained weights.
     """
 
-    def __init__(self, nlp: Any, counted: Mapping[float, float] | None = None) -> None:
+    def __init__(
+        self,
+        nlp: Language,
+        added: Section | None = None,
+        is_open_ended: bool = False,
+        trained: Collection[str] = (),
+    ) -> None:
         from spacy.schemas import ConfigSchemaTraining
         from spacy.training.loop import create_evaluation_callback
         from spacy.util import fix_random_seed, registry, resolve_dot_names
 
-        self.nlp, self.config = nlp, nlp.config.interpolate()
+        config = nlp.config.copy()
+        for name, value in (added or {}).items():
+            put(config, name, value)
+        self.nlp, self.config = nlp, config.interpolate()
         if (seed := self.config["training"]["seed"]) is not None:
             fix_random_seed(seed)
-        self.length = SpacyRun(self.config, nlp)
-        self.length.counted |= counted or {}  # the updates in so many epochs, where already known
+        self.length = SpacyRun(self.config, nlp, is_open_ended=is_open_ended)
         with within(self.length):
-            training = registry.resolve(self.config["training"], schema=ConfigSchemaTraining)
-        if not training["eval_frequency"]:
+            self.training = registry.resolve(self.config["training"], schema=ConfigSchemaTraining)
+        if not self.training["eval_frequency"]:
             raise ScheduleError(NO_EVALUATIONS, section="training")
-        self.training: dict[str, Any] = training
-        self.optimizer = training["optimizer"]
-        names = [training["train_corpus"], training["dev_corpus"]]
-        self._corpus, self.dev = resolve_dot_names(self.config, names)
-        self.evaluate = create_evaluation_callback(nlp, self.dev, training["score_weights"])
-        self.is_cooldown = False  # of another run, whose limits then no longer count
-        self.averages_torch = False  # thinc keeps a torch model's averages, but never uses them
-        self.starts_trained = False  # from another run's weights
-        self.last_step = -1  # one to evaluate, although `eval_frequency` does not divide it
-        self.after_evaluation: Callable[[Loop], None] | None = None
+        self.optimizer = self.training["optimizer"]
+        names = [self.training["train_corpus"], self.training["dev_corpus"]]
+        corpus, self.dev = resolve_dot_names(self.config, names)
+        self._score = create_evaluation_callback(nlp, self.dev, self.training["score_weights"])
+        self.live = LiveSchedules(self.training, self.length.callbacks)
+        self.batches = Batches(nlp, corpus, self.training, self.live.schedules.get(SIZE_SECTION))
         self.progress = Tally()
+        self.metric = from_text(logger_options(self.config).get("metric", "score"))
         self.out_of_epochs = False  # known only once it has asked for one more batch
         self._used: dict[str, float] | None = None  # kept, because a plateau then changes them
-        options = (find_logger(self.config) or ("", {}))[1]
-        self._metric = from_text(options.get("metric", "score"))
-        self._first_step = whole("first_step", options.get("first_step", 0))
-
-    @functools.cached_property
-    def live(self) -> LiveSchedules:
-        return LiveSchedules(self.training, self.config)
-
-    @functools.cached_property
-    def batches(self) -> Batches:
-        size = self.live.schedules.get(SIZE_SECTION)
-        return Batches(self.nlp, self._corpus, self.training, size)
+        # Where we have turned averaging on, it covers a torch model too, which thinc leaves out.
+        self._averages_torch = "training.optimizer.use_averages" in (added or {})
+        self._trained, self._seeds_averages = trained, bool(trained) or self._averages_torch
+        self._began: float | None = None
 
     @property
     def used(self) -> dict[str, float]:
@@ -174,113 +191,127 @@ class Loop:
 
     @property
     def out_of_steps(self) -> bool:
-        """Whether the last update was that of `max_steps`, or had the end value of a cooldown."""
         step, max_steps = self.progress.step, self.training["max_steps"]
-        if step < 0:
-            return False
-        if (left := self.live.steps_left) is not None and (left < 0 or self.is_cooldown):
-            return left < 0
-        return bool(max_steps and step >= max_steps)
+        return step >= 0 and bool(max_steps) and step >= max_steps
 
     @property
     def out_of_patience(self) -> bool:
-        results, patience = self.progress.results, self.training["patience"]
-        if not results or not patience:
+        patience = self.training["patience"]
+        if not patience or not (results := self.progress.regular_results):
             return False
         best_step = -max((score, -at) for score, at in results)[1]
-        return self.progress.step - best_step >= patience and not self.live.cooling
-
-    @property
-    def reached_limit(self) -> bool:
-        return self.out_of_steps or self.out_of_epochs or self.out_of_patience
+        return bool(self.progress.step - best_step >= patience)
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
-        """Put the averages in place of the weights, if the optimizer keeps any.
-
-        thinc's averages start from zero, so the first are a fifth too small. That would spoil
-        trained weights, which then stand as they are.
-        """
+        """Put the averages in place of the weights, if the optimizer keeps any."""
         from thinc.api import xp2torch
 
-        is_first = self.starts_trained and self.progress.step == 0
-        averages: Any = None if is_first else self.optimizer.averages
-        torch_models = [m for _, p in self.nlp.pipeline for m in torch_modules(p)]
-        raw = [
-            (weights.data, weights.data.clone(), averages[shim.id, name])
-            for shim, module in (torch_models if self.averages_torch and averages else ())
-            for name, weights in module.named_parameters()
-            if (shim.id, name) in averages
-        ]
+        averages, raw = self.optimizer.averages, []
         try:
-            for weights, _, average in raw:
-                weights.copy_(xp2torch(average).reshape(weights.shape))
+            if self._averages_torch and averages:
+                for key, weights in self._torch_weights():
+                    if key in averages:
+                        raw.append((weights, weights.clone()))
+                        weights.copy_(xp2torch(averages[key]).reshape(weights.shape))
             with self.nlp.use_params(averages):
                 yield
         finally:
-            for weights, kept, _ in raw:
+            for weights, kept in raw:
                 weights.copy_(kept)
 
-    def updates(self) -> Iterator[tuple[list[Any], Info, bool | None]]:
-        """Train. After each update, give its batch, spaCy's `info`, and whether its score is the
-        best so far, or `None` if it was not evaluated."""
-        progress, every = self.progress, self.training["eval_frequency"]
-        if self.batches.place.reading is None:
-            self.batches.open()
-        began, batches = time.monotonic() - progress.seconds, iter(self.batches)
-        self.out_of_epochs = False
-        while not self.reached_limit:
-            if self.training["max_epochs"] > 0 and self.live.steps_left is not None:
-                self.training["max_epochs"] = 0  # it is steered to end with them at the latest
-            if (batch := next(batches, None)) is None:
-                self.out_of_epochs = True
-                break
-            progress.step += 1
-            info: Info = {"step": progress.step, "epoch": self.batches.place.epoch}
-            self._update(batch, dict(info))
-            progress.words += sum(len(example) for example in batch)
-            info |= {"score": None, "other_scores": None, "losses": progress.losses}
-            info |= {"checkpoints": progress.results, "words": progress.words}
-            is_steered = self.is_cooldown or self.live.steps_left is not None
-            is_last = progress.step == self.last_step or (is_steered and self.reached_limit)
-            due = is_last or progress.step % every == 0
-            is_best = self._evaluate(info) if due else None
-            progress.seconds = time.monotonic() - began
-            yield batch, info | {"seconds": int(progress.seconds)}, is_best
+    def _torch_weights(self) -> Iterator[tuple[tuple[int, str], Any]]:
+        for _, pipe in self.nlp.pipeline:
+            for shim, module in torch_modules(pipe):
+                for name, weights in module.named_parameters():
+                    yield (shim.id, name), weights.data
 
-    def _update(self, batch: list[Any], where: Info) -> None:
+    def _seed_averages(self) -> None:
+        """thinc's averages start from zero, which would shrink weights that are trained already."""
+        from thinc.api import torch2xp
+
+        averages, self._seeds_averages = self.optimizer.averages, False
+        if averages is None:
+            return
+        for name, pipe in self.nlp.pipeline:
+            if name in self._trained:
+                for node in nodes(pipe):
+                    for key in filter(node.has_param, node.param_names):
+                        averages.setdefault((node.id, key), node.get_param(key).copy())
+        if self._averages_torch:
+            for place, weights in self._torch_weights():
+                averages.setdefault(place, torch2xp(weights.float().clone()))
+
+    def update(self, has_last_epoch: bool = True) -> list[Example] | None:
+        """Make an update, and return its batch. `None` if the epochs are over."""
         from spacy.training.loop import subdivide_batch
 
-        nlp, training = self.nlp, self.training
+        nlp, training, progress = self.nlp, self.training, self.progress
+        self._began = self._began or time.monotonic() - progress.seconds
+        batch = self.batches.next(has_last_epoch)
+        self.out_of_epochs = batch is None
+        if batch is None:
+            return None
+        progress.step += 1
         frozen, dropout = training["frozen_components"], training["dropout"]
         if training["before_update"]:
-            training["before_update"](nlp, where)
+            training["before_update"](
+                nlp, {"step": progress.step, "epoch": self.batches.place.epoch}
+            )
         drop = next(dropout) if isinstance(dropout, Iterator) else dropout
         for part in subdivide_batch(batch, training["accumulate_gradient"]):
             nlp.update(
                 part,
                 drop=drop,
-                losses=self.progress.losses,
-                sgd=False,
+                losses=progress.losses,
+                sgd=False,  # type: ignore[arg-type]
                 exclude=frozen,
                 annotates=training["annotating_components"],
             )
+        if self._seeds_averages:
+            self._seed_averages()
         for name, pipe in nlp.pipeline:
-            trained = name not in frozen and getattr(pipe, "is_trainable", False)
-            if trained and pipe.model not in (True, False, None):
-                pipe.finish_update(self.optimizer)
+            is_trained = name not in frozen and getattr(pipe, "is_trainable", False)
+            if is_trained and getattr(pipe, "model", None) not in (True, False, None):
+                pipe.finish_update(self.optimizer)  # type: ignore[attr-defined]
         self.optimizer.step_schedules()
-        self._used = None
+        progress.words += sum(len(example) for example in batch)
+        progress.seconds, self._used = time.monotonic() - self._began, None
+        return batch
 
-    def _evaluate(self, info: Info) -> bool:
+    def evaluate(self) -> Info:
+        """Score the dev set, and return spaCy's `info` for a logger.
+
+        An evaluation between two regular ones leaves no trace in the run, which may be extended.
+        """
         progress = self.progress
-        with self.averaged():
-            info["score"], info["other_scores"] = self.evaluate()
-        progress.results.append((info["score"], progress.step))
-        progress.losses = {}
-        info["scheduled"] = self._used = self.live.columns(back=1)
-        every = self.training["eval_frequency"]
-        info["reductions"] = self.live.report(info, self._metric, self._first_step, every)
-        if self.after_evaluation:
-            self.after_evaluation(self)
-        return bool(info["score"] == max(progress.results)[0])
+        is_regular = progress.step % self.training["eval_frequency"] == 0
+        with self.averaged(), contextlib.nullcontext() if is_regular else self._untouched():
+            score, scores = self._score()
+        progress.results.append((score, progress.step))
+        self._used, losses = self.used, progress.losses
+        if is_regular:
+            progress.losses = {}
+        else:
+            progress.extra.append(progress.step)
+        progress.seconds = time.monotonic() - self._began if self._began else progress.seconds
+        where = {"step": progress.step, "epoch": self.batches.place.epoch, "words": progress.words}
+        found = {"score": score, "other_scores": scores, "losses": losses, "scheduled": self._used}
+        return where | found | {"checkpoints": progress.results, "seconds": int(progress.seconds)}
+
+    @contextlib.contextmanager
+    def _untouched(self) -> Iterator[None]:
+        """A parser turns its dropout off to predict, and saves that with its weights."""
+        layers = [node for _, pipe in self.nlp.pipeline for node in nodes(pipe)]
+        rates = [(n.attrs, n.attrs["dropout_rate"]) for n in layers if "dropout_rate" in n.attrs]
+        with random_state.preserved():
+            yield
+        for attrs, rate in rates:
+            attrs["dropout_rate"] = rate
+
+    def report(self, info: Info) -> Reductions:
+        """Pass a regular evaluation's score to the plateaus."""
+        if info["step"] in self.progress.extra:
+            return {}
+        first = whole("first_step", logger_options(self.config).get("first_step", 0))
+        return self.live.report(info, self.metric, first, self.training["eval_frequency"])

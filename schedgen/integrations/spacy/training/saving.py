@@ -8,75 +8,107 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ...._config.files import PathLike, failing
-from ...._run.folder import Inbox
+from ...._config.reading import entry, load
+from ...._run import HISTORY, RunFolder
 from ....errors import ScheduleError
 
-STATE, HISTORY = "schedgen-state.npz", "history.jsonl"
-BEST, LAST, BEFORE = "model-best", "model-last", "before-cooldown"
+if TYPE_CHECKING:
+    from spacy.training import Example
 
-_FOLDERS = (BEST, LAST, BEFORE)
+STATE = "schedgen-state.npz"
+BEST, LAST, BEFORE = "model-best", "model-last", "before-cooldown"
+RAW = ".pipeline"
+"""The pipeline as it is trained, where `before_to_disk` saves another and a resume needs it."""
+TEXTS = ".schedgen/trained-on.npy"
+"""A hash of each text that a run, or the one that it began from, was trained on."""
+
+_FOLDERS = (BEST, LAST, BEFORE, RAW)
 _WAITS = (0.05, 0.2, 0.8, 3.0)  # seconds, before a rename is tried again
 
 
-class RunFolder:
+class OutputFolder(RunFolder):
     """Things are written under `.schedgen/new`, and then renamed into place, the state last."""
 
     def __init__(self, path: PathLike) -> None:
-        self.name, self.path, self.inbox = Path(path), Path(path).absolute(), Inbox(path)
-        self.state, self._work = self.path / STATE, self.inbox.work
-        self.clock = self._work / "clock"  # the time used, while a run with a budget is going
-        self._new, self._old = self._work / "new", self._work / "old"
-        self._unsaved = self._work / "unsaved"  # marks a run of ours that has no state yet
+        super().__init__(path)
+        self.state = self.path / STATE
+        self._new, self._old = self.work / "new", self.work / "old"
+        self._unsaved = self.work / "unsaved"  # marks a run of ours that has no state yet
         self._successor: Path | None = None  # marks a new run that has yet to replace the old
         self.stale: list[str] = []  # requests to the run that is being replaced
 
+    def refuse_to_hold(self, inputs: Iterable[PathLike]) -> None:
+        """Nothing that a run reads may be among what it replaces, nor it among another run's."""
+        here = self.path.resolve()
+        for given in inputs:
+            path = Path(given).resolve()
+            if path == here and self.state.exists():
+                problem = "is the run to go on from, which is never changed."
+            elif any(path.is_relative_to(here / name) for name in (*_FOLDERS, HISTORY)):
+                problem = f"holds {given}, which the run reads and would then replace."
+            elif here.is_relative_to(path) and (path / "meta.json").is_file():
+                problem = f"is inside {given}, which is never changed."
+            else:
+                continue
+            raise ScheduleError(f"{problem} Name a new folder.", file=self.name)
+        for inside in (here, *here.parents):
+            is_managed = inside.name in _FOLDERS and inside.with_name(LAST).is_dir()
+            if is_managed and not self.state.exists():
+                raise ScheduleError(
+                    f"is inside {inside}, which its run replaces. Name a new folder.",
+                    file=self.name,
+                )
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        lock = self.inbox.lock()
-        with failing(self.name, "written"):
-            self._work.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(timeout=0.5)  # `show` takes it for a moment, to see if it is held
-            except TimeoutError:
-                raise ScheduleError(
-                    "another process is training in this folder. Stop it, or name another folder.",
-                    file=self.name,
-                ) from None
+        """Keep other processes out. If nothing is saved meanwhile, nothing is left behind."""
+        made = [path for path in (self.work, self.path) if not path.exists()]
+        self.create()
+        lock = self.lock()
         try:
             with failing(self.name, "written"):
                 self._tidy()
             yield
         finally:
             lock.release()
+            if made and not self.state.exists() and not self._unsaved.exists():
+                shutil.rmtree(self.work, ignore_errors=True)
+                with contextlib.suppress(OSError):
+                    made[-1].rmdir()
 
-    def continues(self, resume: bool, force: bool, command: object = None) -> bool:
-        """Whether to go on from a saved state. Only `force` replaces one, at the next save.
+    def _mark(self, command: object) -> Path:
+        return self.work / f"next-{hashlib.sha256(ascii(command).encode()).hexdigest()[:16]}"
 
-        If that save failed, `resume` with the same `command` starts the new run again.
-        """
-        mark = self._work / f"next-{hashlib.sha256(ascii(command).encode()).hexdigest()[:16]}"
-        if self.state.exists() and resume and not mark.exists():
-            return True
-        self._successor, self.stale = mark, self.inbox.names() if self.state.exists() else []
-        if force or (resume and mark.exists()):
-            return False
+    def can_continue(self, command: object) -> bool:
+        """Not if the same `command` was replacing the saved run, and failed at its first save."""
+        return self.state.exists() and not self._mark(command).exists()
+
+    def claim(self, command: object, force: bool, resume: bool) -> None:
+        """Take the folder for a new run. What it holds is replaced at the first save."""
+        self._successor, self.stale = self._mark(command), self.request_names()
+        if force or (resume and self._successor.exists()) or self._unsaved.exists():
+            return
         if self.state.exists():
             problem = "holds a saved run. Pass --resume to continue it, or --force to start again."
-        elif not self._unsaved.exists() and any((self.path / m).exists() for m in (BEST, LAST)):
+        elif found := [name for name in (*_FOLDERS, HISTORY) if os.path.lexists(self.path / name)]:
             problem = (
-                "holds models but no state to continue from. For a run of spacy train, use "
-                "schedgen resume. Otherwise name another folder, or pass --force to replace them."
+                f"holds {found[0]}, but no state to continue from. Name another folder, or pass "
+                "--force to replace it. To continue a checkpoint of spacy train, name it in place "
+                "of the config, with --resume and a new folder as --output."
             )
         else:
-            return False
+            return
         raise ScheduleError(problem, file=self.name)
 
     @contextlib.contextmanager
-    def saving(self) -> Iterator[Path]:
+    def saving(self, write_history: Callable[[], None]) -> Iterator[Path]:
         """A folder to write a state and models into. They replace the old ones when whole."""
         try:
             if self._successor:
@@ -89,20 +121,20 @@ class RunFolder:
             self._old.mkdir()
             if self._successor:
                 self._discard()
-            for name in (name for name in _FOLDERS if (self._new / name).exists()):
+            for name in [name for name in _FOLDERS if (self._new / name).exists()]:
                 if os.path.lexists(self.path / name):
                     _rename(self.path / name, self._old / name)
                 _rename(self._new / name, self.path / name)
-            _rename(self._new / HISTORY, self.path / HISTORY)
+            write_history()
             _rename(self._new / STATE, self.state)
-            for mark in (self._unsaved, *self._work.glob("next-*")):
+            for mark in (self._unsaved, *self.work.glob("next-*")):
                 mark.unlink(missing_ok=True)
         except OSError as error:
             is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)
+            remedy = "make room" if is_full else f"see to {error.filename}"
             raise ScheduleError(
                 f"cannot be written: {error.strerror or error}. What was saved before is whole: "
-                f"{'make room' if is_full else f'see to {error.filename}'}, and continue with "
-                "--resume.",
+                f"{remedy}, and continue with --resume.",
                 file=self.name,
             ) from None
         finally:
@@ -111,11 +143,12 @@ class RunFolder:
     def _discard(self) -> None:
         """Remove an earlier run, its state first, so that the two are never mixed."""
         self._unsaved.touch()
-        requests = (Path(self.inbox.path, name) for name in self.stale)
-        for file in (self.state, self.path / HISTORY, *requests, *self._work.glob("next-*")):
+        for file in (self.state, self.path / HISTORY, self.path / TEXTS, *self.work.glob("next-*")):
             file.unlink(missing_ok=True)
-        for name in (name for name in _FOLDERS if os.path.lexists(self.path / name)):
-            _rename(self.path / name, self._old / f"discarded-{name}")
+        self.retire(self.stale)
+        for name in _FOLDERS:
+            if os.path.lexists(self.path / name):
+                _rename(self.path / name, self._old / f"discarded-{name}")
         self._successor = None
 
     def _tidy(self) -> None:
@@ -128,8 +161,8 @@ class RunFolder:
                 _rename(self._old / name, self.path / name)
         for folder in filter(Path.exists, (self._new, self._old)):
             with contextlib.suppress(OSError):
-                _rename(folder, self._work / f"trash-{os.urandom(4).hex()}")
-        for folder in (self._new, self._old, *self._work.glob("trash-*")):
+                _rename(folder, self.work / f"trash-{os.urandom(4).hex()}")
+        for folder in (self._new, self._old, *self.work.glob("trash-*")):
             shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -144,3 +177,39 @@ def _rename(source: Path, target: Path) -> None:
                 raise
             time.sleep(wait)
     source.replace(target)
+
+
+def seed_runs(parent: PathLike) -> list[Path]:
+    """The runs in a folder of `train --seeds`, in the order of their seeds."""
+    if any(os.path.exists(Path(parent, name)) for name in (STATE, HISTORY)):
+        return []
+    runs = [run for run in Path(parent).glob("seed-*") if run.name[5:].isdecimal() and run.is_dir()]
+    return sorted(runs, key=lambda run: int(run.name[5:]))
+
+
+def text_hashes(examples: Iterable[Example]) -> set[int]:
+    return {text_hash(example.reference.text) for example in examples}
+
+
+def text_hash(text: str) -> int:
+    letters = "".join(text.split()).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.sha256(letters).digest()[:8], "big")
+
+
+def trained_on(model: Path) -> set[int]:
+    """The hashes of the texts that a model was trained on, as far as they are known.
+
+    Our runs keep them. For another model, the corpus that its config names may still be there.
+    """
+    from spacy import Vocab
+    from spacy.tokens import DocBin
+
+    for folder in (model, model.parent):
+        if (folder / TEXTS).is_file() and (folder == model or model.name in _FOLDERS):
+            with failing(folder / TEXTS, "read"):
+                return set(np.load(folder / TEXTS, allow_pickle=False).tolist())
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        corpus = Path(entry(load(model / "config.cfg"), "corpora.train.path"))
+        if corpus.stat().st_mtime <= (model / "meta.json").stat().st_mtime:
+            return {text_hash(doc.text) for doc in DocBin().from_disk(corpus).get_docs(Vocab())}
+    return set()

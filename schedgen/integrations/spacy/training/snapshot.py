@@ -6,29 +6,45 @@ import dataclasses
 import hashlib
 import itertools
 import json
+import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...._config.files import failing, read_json
-from ...._config.reading import entry, walk
+from ...._config.reading import Section, entry, parse_text, walk
 from ...._core import state as states
-from ...._run.control import read_state
-from ....errors import ScheduleError, describe_error
-from .. import random_state as randomness
+from ...._core.state import State
+from ...._run import read_control
+from ....errors import ScheduleError, describe_error, explained, locating
+from .. import random_state
+from ..config import load_filled
+from ..length import SpacyRun
 from ..updates import Key, nodes, torch_modules
-from .loop import Loop, Tally
-from .saving import LAST
+from .loop import Loop, Place, Tally
+from .saving import LAST, RAW
 
-VERSION = 2
-"""Version 1 lacks the fields of `Saved` that have defaults."""
+if TYPE_CHECKING:
+    from spacy.language import Language
+    from spacy.training import Example
+    from thinc.api import Optimizer
+
+VERSION = 3
+
+Arrays = dict[str, Any]
 
 START_AGAIN = "Pass --force alone to start again."
+OTHER_RUN = "Change that back, name another folder, or add --force."
 
 _JUMP = 0.05  # of the larger rate
+
+
+class OtherRunError(ScheduleError):
+    """A folder holds another run than the one that the user has asked for."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,58 +57,103 @@ class Options:
     auto: bool = False
     source: str | None = None  # the pipeline of `--from`
     to_beat: float | None = None  # its score on this run's dev set
-    added: dict[str, Any] = dataclasses.field(default_factory=dict)  # to the config, by those three
-    cools: list[str] | None = None  # the run and the steps that `cooldown` was given
+    added: State = dataclasses.field(default_factory=dict)  # to the config, by dotted name
+    origin: list[Any] | None = None  # the checkpoint that it goes on from, and `finish`'s steps
+    is_warm: bool = False  # its pipeline is loaded, and not initialized
+    is_cooldown: bool = False  # of another run, whose limits no longer count
+    stops_at_stall: bool = True  # with `auto`
+
+    @property
+    def is_open_ended(self) -> bool:
+        return bool(self.budget or self.is_cooldown)
+
+    def without_clock(self, estimate: int | None, config: str) -> Options:
+        """For a copy of the run that has no budget. Percentages keep the length that they had."""
+        added = self.added
+        if estimate and '%"' in config and not SpacyRun(load_filled(parse_text(config))).has_limit:
+            added = added | {"training.max_steps": estimate}
+        return dataclasses.replace(self, budget=None, added=added, stops_at_stall=False)
 
 
 @dataclasses.dataclass(frozen=True)
-class Saved:
+class Snapshot:
     """A state file's contents. All but `path` and `arrays` are the keys of its JSON."""
 
+    path: Path
+    arrays: Arrays
     config: str  # as given, with the overrides
-    identity: dict[str, Any]
-    progress: dict[str, Any]
-    place: dict[str, Any]
-    random: dict[str, Any]
-    schedules: dict[str, Any]
+    identity: State
+    options: Options
+    progress: Tally
+    place: Place
+    random: State
+    schedules: State
+    control: State
     used: dict[str, float]
     next: dict[str, float]
     epochs: list[list[float]]
     counts: dict[str, int]
-    radam: list[Any] | None
-    performance: dict[str, Any]
-    cooldown: bool
-    path: Path
-    arrays: dict[str, Any]
-    options: Options = dataclasses.field(default_factory=Options)
-    control: dict[str, Any] = dataclasses.field(default_factory=dict)
-    unseen: dict[str, list[int]] = dataclasses.field(default_factory=dict)
-    ended: bool | None = None
+    radam: list[object] | None
+    unseen: dict[str, list[int]]
+    performance: State
+    out_of_epochs: bool
+    ended: bool | None  # not known of the first runs
+
+    @property
+    def changes(self) -> list[State]:
+        rates = (own for name, own in self.schedules.items() if name.endswith("learn_rate"))
+        return max((own.get("changes", []) for own in rates), key=len, default=[])
+
+    @property
+    def pipeline(self) -> Path:
+        """The folder of the pipeline as it is trained."""
+        raw = self.path.with_name(RAW)
+        return raw if raw.is_dir() else self.path.with_name(LAST)
 
 
-def read(path: Path, advice: str = START_AGAIN, *, weights: bool = True) -> Saved:
+def read(path: Path, advice: str = START_AGAIN, *, weights: bool = True) -> Snapshot:
     """It holds only JSON and plain arrays, so no code can run from it."""
     with failing(path, "read"):
         opened = path.open("rb")
     try:
-        with opened, np.load(opened, allow_pickle=False) as file:
+        with opened, np.load(opened, allow_pickle=False) as file, locating(file=path):
             state = json.loads(file["json"].tobytes())
             arrays = {name: file[name] for name in file if weights and name != "json"}
+            states.fields(state, VERSION)
+            state = _upgrade(state, path)
+            progress = Tally(**state["progress"])
+            progress.results = [(float(score), int(step)) for score, step in progress.results]
+            losses = progress.losses.items()
+            progress.losses = {name: np.float32(v) if f32 else v for name, (v, f32) in losses}
+            state |= {"options": Options(**state["options"]), "place": Place(**state["place"])}
+            state |= {"progress": progress, "control": read_control(state["control"])}
+            return Snapshot(path, arrays, **{k: v for k, v in state.items() if k != "version"})
+    except ScheduleError:
+        raise
     except Exception as error:
         raise ScheduleError(f"is damaged ({describe_error(error)}). {advice}", file=path) from None
-    names = [field.name for field in dataclasses.fields(Saved)]
-    try:
-        required = states.fields(state, VERSION, *names[: names.index("path")])
-        options = Options(**state.get("options", {}))
-        control = read_state(state.get("control", {"used": state["progress"]["seconds"]}))
-    except ScheduleError as error:
-        raise error.located(file=path) from None
-    later = options, control, state.get("unseen", {}), state.get("ended")
-    return Saved(*required, path, arrays, *later)  # type: ignore[call-arg]
 
 
-def write(path: Path, loop: Loop, **entries: Any) -> None:
-    """`entries` are the fields of `Saved` that the loop does not hold."""
+def _upgrade(old: State, path: Path) -> State:
+    """Version 1 has no options and no clock. Version 2 gave a run with only a budget 10**12 steps,
+    sourced the components of a trained pipeline, and kept the time of a killed run in a file."""
+    if old["version"] == VERSION:
+        return old
+    first: State = {"options": {}, "unseen": {}, "ended": None, "out_of_epochs": False}
+    state = first | {"control": {"used": old["progress"]["seconds"]}} | old
+    options, is_cooldown = dict(state["options"]), state.pop("cooldown")
+    options |= {"origin": options.pop("cools", None), "is_cooldown": is_cooldown}
+    options["added"] = {k: v for k, v in options.get("added", {}).items() if v != 10**12}
+    options["is_warm"] = bool(options.get("source") or is_cooldown)
+    if options["is_warm"]:
+        del state["identity"]["pipeline"]
+    if (clock := path.parent / ".schedgen" / "clock").is_file():
+        state["control"]["used"] = max(state["control"]["used"], read_json(clock))
+    return state | {"options": options}
+
+
+def write(path: Path, loop: Loop, **entries: object) -> None:
+    """`entries` are the fields of `Snapshot` that the loop does not hold."""
     nlp, optimizer, progress = loop.nlp, loop.optimizer, loop.progress
     # A loss that is summed as a float32 must go on as one.
     losses = {name: [float(v), type(v) is np.float32] for name, v in progress.losses.items()}
@@ -100,7 +161,7 @@ def write(path: Path, loop: Loop, **entries: Any) -> None:
         "version": VERSION,
         "progress": vars(progress) | {"losses": losses},
         "place": vars(loop.batches.place),
-        "random": randomness.capture(),
+        "random": random_state.capture(),
         "schedules": loop.live.state_dict()["schedules"],
         "used": loop.used,
         "next": loop.live.columns(),
@@ -108,9 +169,8 @@ def write(path: Path, loop: Loop, **entries: Any) -> None:
         "counts": dump_counts(nlp, optimizer),
         "radam": getattr(optimizer, "_radam_buffer", None),
         "performance": nlp.meta.get("performance", {}),
-        "cooldown": loop.is_cooldown,
         "unseen": dump_unseen(nlp),
-        "ended": loop.reached_limit,
+        "out_of_epochs": loop.out_of_epochs,
         **entries,
     }
     arrays = dump_weights(nlp, optimizer)
@@ -120,15 +180,16 @@ def write(path: Path, loop: Loop, **entries: Any) -> None:
     np.savez(path, json=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def restore(loop: Loop, saved: Saved, advice: str) -> dict[str, Any]:
-    """Put a fresh loop, with its corpus open, where the saved one stood, and identify it."""
-    try:
+def restore(loop: Loop, saved: Snapshot, advice: str) -> State:
+    """Put a fresh loop where the saved one stood, and return its identity."""
+    loop.batches.open(saved.place)
+    with locating(file=saved.path):
         identity = identify(loop)
         for part, value in identity.items():
             if saved.identity.get(part, value) != value:
-                raise ScheduleError(
-                    f"was saved with another {part.replace(' data', ' corpus')}, so it cannot be "
-                    f"continued. {advice}"
+                what = re.sub(" (data|files)", " corpus", part)
+                raise OtherRunError(
+                    f"was saved with another {what}, so it cannot be continued. {advice}"
                 )
         _load_components(loop, saved.path.with_name(LAST))
         load_weights(loop.nlp, loop.optimizer, saved.arrays, saved.counts)
@@ -137,17 +198,10 @@ def restore(loop: Loop, saved: Saved, advice: str) -> dict[str, Any]:
             load_annotations(loop.batches.examples, saved.arrays)
         if saved.radam:
             loop.optimizer._radam_buffer = saved.radam
-        loop.progress = progress = Tally(**saved.progress)
-        progress.results = [(score, step) for score, step in progress.results]
-        progress.losses = {
-            n: np.float32(v) if f32 else v for n, (v, f32) in progress.losses.items()
-        }
-        loop.nlp.meta["performance"] = saved.performance
+        loop.progress, loop.nlp.meta["performance"] = saved.progress, saved.performance
         place_schedules(loop, saved.schedules)
         loop.batches.catch_up()
-        randomness.restore(saved.random)
-    except ScheduleError as error:
-        raise error.located(file=saved.path) from None
+        random_state.restore(saved.random)
     return identity
 
 
@@ -155,19 +209,23 @@ def _load_components(loop: Loop, model: Path) -> None:
     """What a run adds beside the weights: strings, labels, and whatever else a component saves."""
     if not model.is_dir():
         return
-    for text in read_json(model / "vocab" / "strings.json"):
+    strings = read_json(path := model / "vocab" / "strings.json")
+    if not isinstance(strings, list) or not all(isinstance(text, str) for text in strings):
+        raise ScheduleError("is damaged: it is not a list of strings.", file=path)
+    for text in strings:
         loop.nlp.vocab.strings.add(text)
     # `before_to_disk` may have saved other layers than those that are trained.
     exclude = ["vocab", "model"] if loop.training["before_to_disk"] else ["vocab"]
     for name, pipe in loop.nlp.pipeline:
         pure = not any(node.shims for node in nodes(pipe))  # torch would unpickle its file
         if getattr(pipe, "is_trainable", False) and pure and (model / name).exists():
-            pipe.from_disk(model / name, exclude=exclude)
+            with explained(f"{model / name} cannot be loaded"):
+                pipe.from_disk(model / name, exclude=exclude)  # type: ignore[attr-defined]
             if hasattr(pipe, "moves"):  # a parser or an NER, which may have met new labels
-                pipe._resize()
+                pipe._resize()  # type: ignore[attr-defined]
 
 
-def place_schedules(loop: Loop, saved: Mapping[str, Any]) -> None:
+def place_schedules(loop: Loop, saved: State) -> None:
     """Move the config's schedules to the loop's next step, with their plateaus' saved progress."""
     live, step = loop.live, loop.progress.step + 1
     loaded = {}
@@ -175,52 +233,51 @@ def place_schedules(loop: Loop, saved: Mapping[str, Any]) -> None:
         old = saved.get(section, {"step": step, "plateaus": []})
         loaded[section] = fresh | states.carried_over(old, fresh)
         is_lost = old["plateaus"] and loaded[section]["plateaus"] is not old["plateaus"]
-        if is_lost and not loop.is_cooldown:
+        if is_lost:
             warnings.warn(
                 f"[{section}] has other plateaus than were saved, so their reductions are lost.",
                 stacklevel=2,
             )
-    live.put(live.load_state_dict(live.state_dict() | {"schedules": loaded}))
+    live.load_state_dict(live.state_dict() | {"schedules": loaded})
+    live.put()
 
 
-def warn_of_jumps(loop: Loop, saved: Saved) -> None:
+def warn_of_jumps(loop: Loop, saved: Snapshot) -> None:
     """Compare the next rates with those that the run would have used."""
     now = loop.live.columns()
-    for column in (column for column in {**saved.next, **now} if column.endswith("learn_rate")):
+    for column in [name for name in saved.next | now if name.endswith("learn_rate")]:
         old, new = (values.get(column, values["learn_rate"]) for values in (saved.next, now))
         if abs(new - old) > _JUMP * max(abs(old), abs(new)):
             warnings.warn(
                 f"{column} jumps from {old:.4g} to {new:.4g} at step {loop.progress.step + 1:,}, "
                 "because the schedule has changed. To extend a run smoothly, use a constant rate "
-                "or the stable phase of schedgen.wsd.v1, and end with schedgen cooldown.",
+                "or the stable phase of schedgen.wsd.v1, and end with schedgen finish.",
                 stacklevel=2,
             )
 
 
-Arrays = dict[str, Any]
-
 _TABLES = ("mom1", "mom2", "averages")
-_ANNOTATIONS = [
+_ANNOTATIONS: list[int | str] = [
     *("TAG", "POS", "MORPH", "LEMMA", "HEAD", "DEP", "SENT_START"),
     *("ENT_IOB", "ENT_TYPE", "ENT_KB_ID", "ENT_ID"),
 ]
 
 
-def _thinc_parameters(nlp: Any) -> Iterator[tuple[str, Any, str]]:
+def _thinc_parameters(nlp: Language) -> Iterator[tuple[str, Any, str]]:
     for component, pipe in nlp.pipeline:
         for place, node in enumerate(nodes(pipe)):
             for name in filter(node.has_param, node.param_names):
                 yield f"{component}/{place}/{name}", node, name
 
 
-def _torch_tensors(nlp: Any) -> Iterator[tuple[str, Key, Any]]:
+def _torch_tensors(nlp: Language) -> Iterator[tuple[str, Key, Any]]:
     for component, pipe in nlp.pipeline:
         for place, (shim, module) in enumerate(torch_modules(pipe)):
             for name, tensor in module.state_dict().items():
                 yield f"{component}/torch{place}/{name}", (shim.id, name), tensor
 
 
-def _keys(nlp: Any) -> dict[str, Key]:
+def _keys(nlp: Language) -> dict[str, Key]:
     thinc = {label: (node.id, name) for label, node, name in _thinc_parameters(nlp)}
     return thinc | {label: key for label, key, _ in _torch_tensors(nlp)}
 
@@ -229,7 +286,7 @@ def _on_cpu(array: Any) -> Any:
     return array if isinstance(array, np.ndarray) else array.get()
 
 
-def dump_weights(nlp: Any, optimizer: Any) -> Arrays:
+def dump_weights(nlp: Language, optimizer: Optimizer) -> Arrays:
     """The optimizer's tables and the raw weights, of which `model-last` may hold averages."""
     arrays = {
         f"weights/{label}": _on_cpu(node.get_param(name))
@@ -245,13 +302,13 @@ def dump_weights(nlp: Any, optimizer: Any) -> Arrays:
     return arrays
 
 
-def dump_counts(nlp: Any, optimizer: Any) -> dict[str, int]:
+def dump_counts(nlp: Language, optimizer: Optimizer) -> dict[str, int]:
     counts = getattr(optimizer, "nr_update", {})
     return {label: counts[key] for label, key in _keys(nlp).items() if key in counts}
 
 
 def load_weights(
-    nlp: Any, optimizer: Any, arrays: Mapping[str, Any], counts: Mapping[str, int]
+    nlp: Language, optimizer: Optimizer, arrays: Arrays, counts: Mapping[str, int]
 ) -> None:
     from thinc.api import get_current_ops
 
@@ -269,51 +326,52 @@ def load_weights(
     own_ops = {label: node.ops for label, node, _ in _thinc_parameters(nlp)}
     for label, key in _keys(nlp).items():
         ops = own_ops.get(label) or get_current_ops()
-        for table in (table for table in _TABLES if f"{table}/{label}" in arrays):
-            getattr(optimizer, table)[key] = ops.asarray(arrays[f"{table}/{label}"])
+        for table in _TABLES:
+            if f"{table}/{label}" in arrays:
+                getattr(optimizer, table)[key] = ops.asarray(arrays[f"{table}/{label}"])
         if label in counts:
             optimizer.nr_update[key] = counts[label]
 
 
-def _with_unseen_classes(nlp: Any) -> dict[str, set[int]]:
+def _with_unseen_classes(nlp: Language) -> dict[str, set[int]]:
     """A parser or an NER masks a new label's moves until they have had a gradient."""
-    attrs = {name: pipe.model.attrs for name, pipe in nlp.pipeline if nodes(pipe)}
+    attrs = {name: nodes(pipe)[0].attrs for name, pipe in nlp.pipeline if nodes(pipe)}
     return {name: own["unseen_classes"] for name, own in attrs.items() if "unseen_classes" in own}
 
 
-def dump_unseen(nlp: Any) -> dict[str, list[int]]:
+def dump_unseen(nlp: Language) -> dict[str, list[int]]:
     return {name: sorted(map(int, classes)) for name, classes in _with_unseen_classes(nlp).items()}
 
 
-def load_unseen(nlp: Any, saved: Mapping[str, list[int]]) -> None:
+def load_unseen(nlp: Language, saved: Mapping[str, list[int]]) -> None:
     for name in _with_unseen_classes(nlp).keys() & saved.keys():
-        nlp.get_pipe(name).model.attrs["unseen_classes"] = set(saved[name])
+        nodes(nlp.get_pipe(name))[0].attrs["unseen_classes"] = set(saved[name])
 
 
-def dump_annotations(examples: list[Any]) -> Arrays:
+def dump_annotations(examples: list[Example]) -> Arrays:
     """What annotating components have written on the examples. It stays for later epochs."""
     return {"annotations": np.concatenate([e.predicted.to_array(_ANNOTATIONS) for e in examples])}
 
 
-def load_annotations(examples: list[Any], arrays: Mapping[str, Any]) -> None:
+def load_annotations(examples: list[Example], arrays: Arrays) -> None:
     ends = np.cumsum([len(example.predicted) for example in examples])
     for example, rows in zip(examples, np.split(arrays["annotations"], ends[:-1]), strict=True):
         if not np.array_equal(rows, example.predicted.to_array(_ANNOTATIONS)):
-            example.predicted.from_array(_ANNOTATIONS, rows)
+            example.predicted.from_array(_ANNOTATIONS, rows)  # type: ignore[arg-type]
 
 
 _STREAM_SAMPLE = 100  # examples that identify a streamed corpus
-_LABELS = ["ORTH", "TAG", "POS", "MORPH", "LEMMA", "HEAD", "DEP", "ENT_IOB", "ENT_TYPE"]
-_MORE = ["SENT_START", "ENT_KB_ID", "ENT_ID", "SPACY", "NORM"]
+_LABELS = ["ORTH", *_ANNOTATIONS[:6], "ENT_IOB", "ENT_TYPE"]
+_MORE: list[int | str] = ["SENT_START", "ENT_KB_ID", "ENT_ID", "SPACY", "NORM"]
 
 
-def identify(loop: Loop) -> dict[str, Any]:
-    """The corpus must have been opened. Version 1 of the state has no entries for "corpus"."""
+def identify(loop: Loop) -> State:
+    """What must stay the same for a run to be continued. Its corpus must have been opened."""
     from spacy.util import resolve_dot_names
 
     config, optimizer = loop.config, loop.optimizer
-    with randomness.preserved():
-        randomness.seed(0)
+    with random_state.preserved():
+        random_state.seed(0)
         names = [loop.training["train_corpus"], loop.training["dev_corpus"]]
         train, dev = resolve_dot_names(config, names)  # readers of their own, in case of state
         sample = itertools.islice(train(loop.nlp), _STREAM_SAMPLE) if loop.batches.streamed else ()
@@ -326,14 +384,27 @@ def identify(loop: Loop) -> dict[str, Any]:
         "dev data": data[1][0],
         "training corpus": data[0][1],
         "dev corpus": data[1][1],
+        "training files": files_digest(entry(config, names[0])) if loop.batches.streamed else None,
     }
 
 
-def has_no_dev_set(identity: Mapping[str, Any]) -> bool:
-    return bool(identity["dev data"] == _digests([])[0])
+def files_digest(reader: Section) -> str:
+    """Of the files that a block names. They stand for a corpus that may never end."""
+    digest = hashlib.sha256()
+    for value in (value for _, block in walk(reader) for value in block.values()):
+        if isinstance(value, str) and os.path.exists(value):
+            for file in filter(Path.is_file, [Path(value), *sorted(Path(value).rglob("*"))]):
+                with failing(file, "read"), file.open("rb") as opened:
+                    while chunk := opened.read(2**20):
+                        digest.update(chunk)
+    return digest.hexdigest()
 
 
-def _digests(examples: Iterable[Any]) -> tuple[str, str]:
+def has_dev_set(identity: State) -> bool:
+    return bool(identity["dev data"] != _digests([])[0])
+
+
+def _digests(examples: Iterable[Example]) -> tuple[str, str]:
     """Of the labels, and of all else that a component can learn from."""
     labels, rest = hashlib.sha256(), hashlib.sha256()
     for gold in (example.reference for example in examples):
@@ -347,23 +418,8 @@ def _digests(examples: Iterable[Any]) -> tuple[str, str]:
     return labels.hexdigest(), rest.hexdigest()
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """A `repr` could hold an address, which differs in each process."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return value.hex() if isinstance(value, bytes) else type(value).__name__
-
-
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """The values that differ between two configs, by dotted name."""
-    before, now = (
-        {
-            f"{section}.{key}".lstrip("."): value
-            for section, values in walk(config)
-            for key, value in values.items()
-            if not isinstance(value, Mapping)
-        }
-        for config in (old, new)
-    )
-    pairs = {name: (before.get(name), now.get(name)) for name in before | now}
-    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}

@@ -2,66 +2,154 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...._config.files import PathLike, read_json
-from ...._config.reading import RATE_SECTION, entry
+from ...._config.files import PathLike
+from ...._config.reading import RATE_SECTION, Section, config_text, differences, entry, load
 from ...._core.calls import fitted
-from ...._core.lengths import RunLength
 from ....configs import build
 from ....errors import ScheduleError, brief
+from .. import random_state
 from ..config import load_filled
-from .saving import BEST, LAST
-from .snapshot import differences
+from ..length import SpacyRun
+from .loop import Loop
+from .runner import Start
+from .saving import BEST, LAST, seed_runs, text_hashes, trained_on
+from .snapshot import Options, identify
+
+if TYPE_CHECKING:
+    from confection import Config
+    from spacy.language import Language
+    from spacy.tokens import Doc
+    from spacy.training import Example
 
 WARMUP_STEPS = 100
 """Adam's moments start afresh, and its first steps at the full rate would shake every weight."""
 
+_SHARED = 0.02  # of a dev set. Short texts such as "Thanks!" are in both sets by chance
+_EXPECTED = 3  # a new tag that a dev set would hold fewer times may be missing from it by chance
+
 
 def find_pipeline(name: PathLike) -> Path:
     """The folder of a model, of a run's best model, or of an installed pipeline."""
-    from spacy.util import get_package_path, is_package
+    path, packaged = Path(name).absolute(), []
+    if not path.exists():
+        from spacy.util import get_package_path, is_package
 
-    path = Path(name).absolute()
-    packaged = get_package_path(str(name)).iterdir() if is_package(str(name)) else ()
+        packaged = list(get_package_path(str(name)).iterdir()) if is_package(str(name)) else []
     for folder in (path, path / BEST, path / LAST, *packaged):
         if (folder / "config.cfg").is_file() and (folder / "meta.json").is_file():
             return folder
+    if runs := seed_runs(name):
+        raise ScheduleError(f"holds several runs. Name one, such as {runs[0]}.", file=name)
     raise ScheduleError("is not a run, a model's folder or an installed pipeline.", file=name)
 
 
-def sourcing(config: Mapping[str, Any], model: Path) -> dict[str, Any]:
-    """The values, by dotted name, that make a config take all it can from `model`."""
-    names = [
-        n for n in config["nlp"]["pipeline"] if n in load_filled(model / "config.cfg")["components"]
-    ]
-    if not names:
+def begin(config: Config, options: Options, gpu_id: int) -> Start:
+    """A new run from the trained weights of `options.source`."""
+    model = Path(options.source or "")
+    nlp = load_trained(config, model, gpu_id)
+    options = replace(options, added={**options.added, **_warming_up(nlp, options)})
+    trained = [name for name in nlp.pipe_names if (model / name).exists()]
+    loop = Loop(nlp, options.added, options.is_open_ended, trained)
+    loop.batches.open()
+    with random_state.preserved():
+        # A streamed corpus is judged by its first examples, as spaCy does for a new component.
+        examples = loop.batches.examples or list(itertools.islice(loop.batches.corpus(nlp), 100))
+        dev = list(loop.dev(nlp))
+    frozen = loop.training["frozen_components"]
+    add_labels(nlp, examples, dev, [name for name in trained if name not in frozen])
+    texts = text_hashes(dev)
+    if seen := len(texts & trained_on(model)):
+        print(f"The old model was trained on {seen:,} of the dev set's {len(texts):,} texts.")
+    if seen <= _SHARED * len(texts):  # or its score would be no guide
+        with random_state.preserved():
+            options = replace(options, to_beat=score_of(model, loop))
+    return Start(loop, config_text(config), options, identify(loop))
+
+
+def load_trained(config: Config, model: Path, gpu_id: int) -> Language:
+    """The config's pipeline with all that it can take from `model`, which it never names.
+
+    The other components are initialized. `[initialize]`'s callbacks do not run again.
+    """
+    from spacy.util import fix_random_seed, load_config_from_str, load_model_from_config
+    from thinc.api import set_gpu_allocator
+
+    config, saved = load_config_from_str(config_text(config)), load(model / "config.cfg")
+    trained = [name for name in config["nlp"]["pipeline"] if name in saved["components"]]
+    if not trained:
         raise ScheduleError(f"has none of the components {config['nlp']['pipeline']}.", file=model)
-    own = entry(config, "initialize.components", {})
-    base = {
-        "@callbacks": "spacy.copy_from_base_model.v1",
-        "tokenizer": str(model),
-        "vocab": str(model),
-    }
-    has_vectors = entry(read_json(model / "meta.json"), "vectors.vectors")
-    return {
-        "components": {
-            **config.get("components", {}),
-            **{n: {"source": str(model)} for n in names},
-        },
-        "initialize.components": {name: own[name] for name in own if name not in names},
-        "initialize.before_init": base,
-        "initialize.after_init": None,
-        "initialize.init_tok2vec": None,
-        "initialize.lookups": None,
-        "initialize.vectors": str(model) if has_vectors else None,
-    }
+    blocks = config.setdefault("components", {})
+    blocks |= {n: saved["components"][n] for n in trained if "factory" not in blocks.get(n, {})}
+    new = [name for name in config["nlp"]["pipeline"] if name not in trained]
+    fresh = [name for name in new if "source" not in blocks.get(name, {})]
+    training = load_filled(config).get("training", {})
+    if training.get("seed") is not None:
+        fix_random_seed(training["seed"])
+    if gpu_id >= 0 and training.get("gpu_allocator"):
+        set_gpu_allocator(training["gpu_allocator"])
+    nlp = load_model_from_config(config, auto_fill=True)
+    settings = {name: dict(getattr(nlp.get_pipe(name), "cfg", {})) for name in trained}
+    nlp.from_disk(model, exclude=["config", "meta", *new])
+    for name, own in settings.items():  # the config's come before those that were saved
+        pipe: Any = nlp.get_pipe(name)
+        for key in own.keys() & nlp.get_pipe_config(name).keys():
+            pipe.cfg[key] = own[key]
+        if hasattr(pipe, "tree2label"):  # a lemmatizer, which does not load this with its labels
+            pipe.tree2label = {tree: label for label, tree in enumerate(pipe.labels)}
+    _initialize(nlp, fresh)
+    return nlp
 
 
-def compare_components(config: Any, model: Path) -> None:
+def _initialize(nlp: Language, names: list[str]) -> None:
+    from spacy.util import registry, resolve_dot_names
+
+    config = nlp.config.interpolate()
+    for name in [name for name in names if hasattr(nlp.get_pipe(name), "initialize")]:
+        (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
+        count = 100 if config["training"]["max_epochs"] < 0 else None
+        settings = registry.resolve({"own": config["initialize"]["components"].get(name, {})})[
+            "own"
+        ]
+        pipe: Any = nlp.get_pipe(name)
+        pipe.initialize(lambda c=corpus, n=count: itertools.islice(c(nlp), n), nlp=nlp, **settings)
+        nlp._link_components()
+
+
+def score_of(model: Path, loop: Loop) -> float:
+    """Another pipeline's score on a run's dev set, and on the run's categories."""
+    import spacy
+    from spacy.training.loop import create_evaluation_callback
+
+    nlp = spacy.load(model)
+    score_on_labels(nlp, loop.nlp.pipe_labels)
+    return float(create_evaluation_callback(nlp, loop.dev, loop.training["score_weights"])()[0])
+
+
+def score_on_labels(nlp: Language, labels: Mapping[str, Iterable[str]]) -> None:
+    """Have each text classifier scored on these labels too. spaCy scores it only on its own."""
+    for name in nlp.pipe_names:
+        pipe: Any = nlp.get_pipe(name)
+        if nlp.get_pipe_meta(name).factory.startswith("textcat") and pipe.scorer:
+            every = list(dict.fromkeys([*pipe.labels, *labels.get(name, ())]))
+            pipe.scorer = functools.partial(_score_with, pipe.scorer, every)
+
+
+def _score_with(
+    scorer: Callable[..., object], every: list[str], examples: object, **options: object
+) -> object:
+    return scorer(examples, **options | {"labels": every})
+
+
+def compare_components(config: Config, model: Path) -> None:
     """Refuse a config that gives a component another architecture than the trained one has."""
     trained, wanted = load_filled(model / "config.cfg")["components"], load_filled(config)
     for name, block in wanted.get("components", {}).items():
@@ -69,41 +157,54 @@ def compare_components(config: Any, model: Path) -> None:
             differences(trained[name], block) if name in trained and "source" not in block else {}
         )
         for key, (old, new) in changed.items():
-            problem = f"{key} is {brief(new)} here, but {brief(old)} in {model}"
             if new is not None and key.split(".")[0] in ("model", "factory"):
                 raise ScheduleError(
-                    f"{problem}, so its weights do not fit. Change it back, or leave out --from.",
+                    f"{key} is {brief(new)} here, but {brief(old)} in {model}, so its weights do "
+                    "not fit. Change it back, or leave out --from.",
                     section=f"components.{name}",
                 )
-            if new is not None:
-                warnings.warn(f"[components.{name}] {problem}, whose value is kept.", stacklevel=2)
 
 
-def warming_up(config: Any, added: Mapping[str, Any]) -> dict[str, Any]:
-    """A rate with a warmup, unless the config or `added` has one."""
-    written = added.get(RATE_SECTION, entry(config, RATE_SECTION))
-    rate = added.get(RATE_SECTION, entry(load_filled(config), RATE_SECTION))
-    if rate is None:
+def _warming_up(nlp: Language, options: Options) -> Section:
+    """A rate with a warmup, by its dotted name, unless the run's has one."""
+    config = nlp.config.interpolate()
+    if (rate := options.added.get(RATE_SECTION, entry(config, RATE_SECTION))) is None:
         return {}
-    first = fitted(build(rate, RATE_SECTION), RunLength(10**4, 10**3)).values(WARMUP_STEPS)
+    run = SpacyRun(config, nlp, is_open_ended=options.is_open_ended)
+    first = fitted(build(rate, RATE_SECTION), run).values(WARMUP_STEPS)
     if first[0] < first.max() / 2:
         return {}
+    written = options.added.get(RATE_SECTION, entry(nlp.config, RATE_SECTION, rate))
     block = {"@schedules": "schedgen.warmup.v1", "steps": WARMUP_STEPS, "overlap": True}
-    return {RATE_SECTION: block | {"schedule": rate if written is None else written}}
+    return {RATE_SECTION: block | {"schedule": written}}
 
 
-def add_labels(nlp: Any, examples: list[Any], names: Iterable[str]) -> None:
+def add_labels(
+    nlp: Language, examples: list[Example], dev: list[Example], names: list[str]
+) -> None:
     """Add what `examples` have to the components `names`, and warn of what they lack."""
     for name in names:
-        pipe, kind = nlp.get_pipe(name), nlp.get_pipe_meta(name).factory
-        known = list(getattr(pipe, "labels", ()))
+        pipe: Any = nlp.get_pipe(name)
+        kind, known = nlp.get_pipe_meta(name).factory, list(getattr(pipe, "labels", ()))
+        found = Counter(label for each in examples for label in _labels(kind, pipe, each.reference))
         if kind == "trainable_lemmatizer":
             pipe._labels_from_data(lambda: examples)  # its labels are edits, which tell nothing
             _widen(name, pipe, len(known))
-        elif found := {label for each in examples for label in _labels(kind, pipe, each.reference)}:
-            _add(name, kind, pipe, examples, sorted(found - set(known)))
+        elif found:
+            new = sorted(found.keys() - set(known))
+            scored = {label for each in dev for label in _labels(kind, pipe, each.reference)}
+            is_token_label = kind.endswith(("tagger", "morphologizer", "parser"))
+            least = _EXPECTED * len(examples) / max(len(dev), 1) if is_token_label else 0
+            if lacking := [label for label in new if label not in scored and found[label] > least]:
+                raise ScheduleError(
+                    f"is to learn {brief(lacking)}, but the dev set has no such label, so "
+                    "model-best would be a model that lacks it. Give a dev set that has it, with "
+                    "--paths.dev.",
+                    section=f"components.{name}",
+                )
+            _add(name, kind, pipe, examples, new)
             plain = {label for label in known if "||" not in label} - {"dep", "ROOT"}
-            if missing := sorted(plain - found):
+            if missing := sorted(plain - found.keys()):
                 warnings.warn(
                     f"the new data has no {brief(missing)}, so {name!r} will forget "
                     f"{'it' if len(missing) == 1 else 'them'}. Train on the old data too.",
@@ -111,11 +212,11 @@ def add_labels(nlp: Any, examples: list[Any], names: Iterable[str]) -> None:
                 )
 
 
-def _labels(kind: str, pipe: Any, gold: Any) -> Iterator[str]:
+def _labels(kind: str, pipe: Any, gold: Doc) -> Iterator[str]:
     if kind == "tagger":
         yield from (token.tag_.removeprefix(pipe.cfg["neg_prefix"]) for token in gold if token.tag_)
     elif kind == "morphologizer":
-        for token in (token for token in gold if token.has_morph() or token.pos_):
+        for token in [token for token in gold if token.has_morph() or token.pos_]:
             features = token.morph.to_dict() | ({"POS": token.pos_} if token.pos_ else {})
             yield gold.vocab.strings[gold.vocab.morphology.add(features)]
     elif kind in ("ner", "beam_ner"):
@@ -128,7 +229,7 @@ def _labels(kind: str, pipe: Any, gold: Any) -> Iterator[str]:
         yield from gold.cats
 
 
-def _add(name: str, kind: str, pipe: Any, examples: list[Any], new: list[str]) -> None:
+def _add(name: str, kind: str, pipe: Any, examples: list[Example], new: list[str]) -> None:
     count = len(pipe.labels)
     if hasattr(pipe, "moves"):
         old_moves = pipe.moves.n_moves
@@ -147,7 +248,7 @@ def _add(name: str, kind: str, pipe: Any, examples: list[Any], new: list[str]) -
             raise _refusal(name, f"{brief(new)}: its architecture cannot be resized")
         for label in new:
             pipe.add_label(label)
-        for node in (node for node in pipe.model.walk() if new and node.has_param("b")):
+        for node in [node for node in pipe.model.walk() if new and node.has_param("b")]:
             # spaCy gives a new label a bias of -5000, from which it would never rise.
             bias = node.get_param("b")
             bias[count:] = node.ops.xp.where(bias[count:] < -1000, bias[:count].min(), bias[count:])

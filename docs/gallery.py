@@ -1,6 +1,6 @@
 """Draw docs/gallery.md and its plots from the code.
 
-    python benchmarks/gallery.py
+    python docs/gallery.py
 
 The examples here are also the built-ins whose memory the speed benchmark watches.
 """
@@ -13,7 +13,7 @@ import schedgen as sg
 from schedgen._config.writing import format_block
 from schedgen.analysis.pictures import new_figure, plot, save_figure, style
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent
 
 GROUPS = {
     "Recipes": {
@@ -90,7 +90,7 @@ def page():
     lines = [
         "# Gallery",
         "",
-        "`python benchmarks/gallery.py` writes this page and its plots from the code. "
+        "`python docs/gallery.py` writes this page and its plots from the code. "
         "[The reference](reference.md) has the conventions and the easings behind `shape`.",
         "",
         *(
@@ -136,7 +136,12 @@ def main():
         axes.spines[["top", "right", "left"]].set_visible(False)
     save_figure(figure, DOCS / "images" / "overview.png")
     os.chdir(DOCS.parent)
-    plot("configs/one_cycle.cfg", "wsd(0.01, 30, 200, 600)", output=DOCS / "images" / "plot.png")
+    plot(
+        "configs/one_cycle.cfg",
+        "wsd(0.01, 30, 200, 600)",
+        output="docs/images/plot.png",
+        force=True,
+    )
 
 
 if __name__ == "__main__":

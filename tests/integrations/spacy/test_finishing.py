@@ -1,4 +1,4 @@
-"""`schedgen cooldown`, judged by the rates that real updates use."""
+"""`schedgen finish RUN -o NEW`, judged by the rates that real updates use."""
 
 import signal
 
@@ -6,6 +6,8 @@ import pytest
 from pipelines import (
     GROWING,
     LOGGER,
+    after_update,
+    command,
     different,
     files,
     for_components,
@@ -17,7 +19,7 @@ from pipelines import (
 from support import python
 
 import schedgen as sg
-from schedgen.integrations.spacy import cooldown, train
+from schedgen.integrations.spacy import finish, train
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow
@@ -35,7 +37,7 @@ def test_a_finished_run_is_cooled_and_left_untouched(tmp_path):
     first = train(config, tmp_path / "run")
     before = files(tmp_path / "run")
     with recording() as used:
-        cooled = cooldown(tmp_path / "run", tmp_path / "cooled")
+        cooled = finish(tmp_path / "run", tmp_path / "cooled")
     steps = int((first.step + 1) / 10 + 0.5)
     assert used.of("tagger") == falling(0.01, steps) and files(tmp_path / "run") == before
     assert cooled.scores[-1][0] == cooled.step == first.step + steps
@@ -57,39 +59,38 @@ def test_every_rate_falls_and_a_stopped_cooldown_continues(tmp_path):
     with recording(stop_after=26):
         assert train(config, tmp_path / "run").signal == signal.SIGTERM
     with recording() as used:
-        cooldown(tmp_path / "run" / "model-last", tmp_path / "whole", steps=8)
+        finish(tmp_path / "run" / "model-last", tmp_path / "whole", steps=8)
     assert used.of("tok2vec") == falling(0.02 * (1 - 15 / 100), 8)
     assert used.of("tagger") == falling(0.1 * (1 - 20 / 100), 8)
 
     with recording(stop_after=3):
-        cooldown(tmp_path / "run", tmp_path / "broken", steps=8)
+        finish(tmp_path / "run", tmp_path / "broken", steps=8)
     with pytest.raises(sg.ScheduleError, match="--resume"):
-        cooldown(tmp_path / "run", tmp_path / "broken", steps=8)
-    assert cooldown(tmp_path / "run", tmp_path / "broken", steps=8, resume=True).updates == 5
+        finish(tmp_path / "run", tmp_path / "broken", steps=8)
+    assert finish(tmp_path / "run", tmp_path / "broken", steps=8, resume=True).updates == 5
     assert not different(*(weights(tmp_path / run / "model-last") for run in ("whole", "broken")))
 
 
-def test_a_model_of_spacy_train_is_cooled_and_it_says_what_is_lost(tmp_path):
+def test_a_model_of_spacy_train_is_cooled(tmp_path):
     rate = sg.plateau(sg.linear(0.04, 0, 40), mode="max", patience=0, factor=0.9)
     train_here(write_varied(tmp_path, {RATE: rate, "training.logger": LOGGER}), tmp_path / "run")
     before = files(tmp_path / "run")
-    with recording() as used, pytest.warns(UserWarning, match="moments"):
-        cooled = cooldown(tmp_path / "run", tmp_path / "cooled", steps="20%")
+    with recording() as used:
+        cooled = finish(tmp_path / "run", tmp_path / "cooled", steps="20%")
     assert used.of("tagger") == falling(0.01 * 0.9**7, 6) and files(tmp_path / "run") == before
     assert cooled.scores[-1][1] > 0.7
-    again = cooldown(tmp_path / "run", tmp_path / "cooled", steps="20%", resume=True)
+    again = finish(tmp_path / "run", tmp_path / "cooled", steps="20%", resume=True)
     assert (again.updates, again.step) == (0, 36)
 
 
 def test_without_our_logger_it_asks_for_the_step_only_where_it_needs_it(tmp_path):
     train_here(write_varied(tmp_path), tmp_path / "run")
-    command = ["-m", "schedgen", "cooldown", tmp_path / "run" / "model-best", "-o", tmp_path / "a"]
+    command = ["-m", "schedgen", "finish", tmp_path / "run" / "model-best", "-o", tmp_path / "a"]
     with pytest.raises(sg.ScheduleError, match="--step"):
-        cooldown(tmp_path / "run" / "model-best", tmp_path / "a")
+        finish(tmp_path / "run" / "model-best", tmp_path / "a")
     done = python(*command, "--steps", 4, "--paths.dev", tmp_path / "train.spacy")
-    assert "Finished at step 4" in done.stdout and "warning: " in done.stderr
-    with pytest.warns(UserWarning, match="afresh"):
-        assert cooldown(tmp_path / "run", tmp_path / "b", step=30).step == 33
+    assert "Finished at step 4" in done.stdout and "moments start afresh" in done.stdout
+    assert finish(tmp_path / "run", tmp_path / "b", step=30).step == 33
 
 
 @pytest.mark.parametrize(
@@ -109,21 +110,46 @@ def test_what_makes_no_sense_is_an_error(tmp_path, output, options, cause):
     )
     before = files(tmp_path / "run")
     with pytest.raises(sg.ScheduleError, match=cause):
-        cooldown(tmp_path / "run", tmp_path / output, **options)
+        finish(tmp_path / "run", tmp_path / output, **options)
     assert files(tmp_path / "run") == before
 
 
 def test_the_best_model_of_our_own_run_knows_its_step(tmp_path):
     first = train(write_varied(tmp_path, {RATE: sg.linear(0.04, 0, 40)}), tmp_path / "run")
     step = max(first.scores, key=lambda result: result[::-1])[0]
-    with recording() as used, pytest.warns(UserWarning, match="afresh"):
-        cooldown(tmp_path / "run" / "model-best", tmp_path / "cooled", steps=4)
+    with recording() as used:
+        finish(tmp_path / "run" / "model-best", tmp_path / "cooled", steps=4)
     assert used.of("tagger") == falling(0.04 * (1 - step / 40), 4)
 
 
-def test_it_warns_if_the_runs_own_best_model_is_better(tmp_path):
+def test_the_sources_best_model_stays_unless_it_is_beaten(tmp_path):
     ruinous = sg.chain(0.01, 5, milestones=[25])
     first = train(write_varied(tmp_path, {RATE: ruinous}), tmp_path / "run")
-    best = max(score for _, score in first.scores)
-    with pytest.warns(UserWarning, match=f"less than the {best:.4f} of .*model-best"):
-        cooldown(tmp_path / "run", tmp_path / "cooled")
+    assert finish(tmp_path / "run", tmp_path / "cooled").best == first.best
+    assert weights(tmp_path / "run" / "model-best") == weights(tmp_path / "cooled" / "model-best")
+
+
+def test_a_best_model_is_cooled_from_the_rate_that_was_used(tmp_path):
+    rate, run = sg.plateau(0.04, mode="max", patience=1, factor=0.5, atol=1), tmp_path / "run"
+    with recording(stop_after=2):
+        train(write_varied(tmp_path, {RATE: rate}), run)
+    command("scale", run, 0.1)
+    step, _ = train(run, resume=True).best
+    with recording() as used:
+        finish(run / "model-best", tmp_path / "cooled", steps=4)
+    assert step > 5 and used.of("tagger") == falling(0.004 * 0.5 ** (step // 5 - 1), 4)
+
+
+def test_an_output_never_replaces_its_own_source(tmp_path):
+    config, run = write_varied(tmp_path), tmp_path / "run"
+    with after_update({8: lambda: command("finish", run, "--steps", 5)}):
+        train(config, run)
+    before = files(run)
+    for words in (
+        ["finish", run / "before-cooldown", "-o", run, "--force"],
+        ["train", run / "model-best", "--resume", "-o", run, "--force"],
+        ["train", "--from", run, "-o", run / "model-last", "--force"],
+        ["train", "--from", run, "-o", run, "--force"],
+    ):
+        assert "Name a new folder" in command(*words).stderr
+    assert files(run) == before

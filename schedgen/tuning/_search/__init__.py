@@ -1,1 +1,0 @@
-"""The search of `tune`, whether trials or time end it."""
