@@ -157,7 +157,9 @@ RUNNERS |= {"transformers": in_transformers, "lightning": in_lightning}
 
 def main():
     for name in sys.argv[1:] or RUNNERS:
-        if RUNNERS[name] is not in_spacy:  # importing a framework is no part of its budget
+        if RUNNERS[name] is in_spacy:  # converting the corpus is no part of its budget
+            setup(name)
+        else:  # and nor is importing a framework
             RUNNERS[name](name, 1, "steady", Path(tempfile.mkdtemp()))
         for budget, case in CASES:
             with tempfile.TemporaryDirectory() as folder:

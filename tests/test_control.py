@@ -16,7 +16,8 @@ from support import FIXTURES
 import schedgen as sg
 from schedgen._core.lengths import OPEN
 from schedgen._core.running import ScheduleSet
-from schedgen._run import Clock, Controller, RunFolder, read_control
+from schedgen._run.control import Clock, Controller, read_control
+from schedgen._run.folder import RunFolder
 
 NOW = [1000.0]
 

@@ -150,3 +150,17 @@ def test_a_built_in_is_declared_and_not_guessed_from_its_module():
     impostor.__module__ = "schedgen.shapes"
     with pytest.raises(ScheduleError, match="belongs to thinc or schedgen"):
         sg.register("schedgen.impostor.v1")(impostor)
+
+
+def test_an_argument_annotated_with_steps_takes_lengths_and_receives_a_number():
+    @sg.register("tests.phases.v1")
+    def phases(warmup_steps: sg.Steps, total_steps: sg.Steps, marks: sg.Steps = None):
+        yield from (warmup_steps, total_steps, *(marks or ()))
+
+    written = phases("10%", "100%", ["1 epoch", "50%"])
+    assert repr(written) == "phases('10%', '100%', marks=['1 epoch', '50%'])"
+    assert written.fit(200, 30).values(4).tolist() == [20, 200, 30, 100]
+    assert sg.warmup(phases("1 epoch", 9), 0).fit(steps_per_epoch=3).values(2).tolist() == [3, 9]
+    assert phases("25%", 40).value == 10
+    with pytest.raises(sg.ScheduleError, match=r"phases: warmup_steps=0\.1.*10%"):
+        phases(0.1, 40)

@@ -214,7 +214,7 @@ def test_to_config_refuses_what_a_config_cannot_say():
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        ({"version": 3}, "newer release"),
+        ({"version": 99}, "newer release"),
         ({"step": -1}, "step=-1"),
         ({"plateaus": []}, "0 plateaus"),
         ({"plateaus": [{}, {}]}, "lacks 'mode'"),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .._core.calls import Call
 from ..errors import ScheduleError, UnsupportedError, brief
-from .reading import REFERENCE, entry, parse_text, walk
+from .reading import REFERENCE, differences, entry, parse_text
 
 
 def _mark(value: float) -> str:
@@ -146,7 +146,7 @@ class _Line(NamedTuple):
 
 def with_values(text: str, values: Mapping[str, Any]) -> str:
     """`text` with each dotted name set to a value or a block. Missing sections are added."""
-    bom, text = _BOM * text.startswith(_BOM), text.removeprefix(_BOM)
+    bom, text = _BOM if text.startswith(_BOM) else "", text.removeprefix(_BOM)
     newline = statistics.mode(re.findall(r"\r\n?|\n", text) or ["\n"])
     for given, value in values.items():
         config = parse_text(text)
@@ -207,7 +207,8 @@ def _replace(lines: list[_Line], name: str, value: Any) -> list[str]:
     new = format_block(name, value).split("\n") if is_block else [f"{key} = {format_value(value)}"]
     # Indented like the next line, which would otherwise continue the new value.
     indent = next((_indent(t) for t in after if t.strip()[:1] not in ("", "#", ";")), "")
-    gap = [""] * (is_block and bool(before) and before[-1].strip()[:1] not in ("", "#", ";"))
+    follows_a_value = bool(before) and before[-1].strip()[:1] not in ("", "#", ";")
+    gap = [""] if is_block and follows_a_value else []
     return [*before, *gap, *(line and indent + line for line in new), *after]
 
 
@@ -221,16 +222,9 @@ def _comment(line: str) -> list[str]:
 
 
 def _changed_only(before: Mapping[str, Any], text: str, name: str) -> bool:
-    def others(config: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            f"{section}.{key}": value
-            for section, entries in walk(config)
-            for key, value in entries.items()
-            if not isinstance(value, Mapping) and not f"{section}.{key}.".startswith(f"{name}.")
-        }
-
     try:
         after = parse_text(text)
     except Exception:
         return False
-    return entry(after, name, ...) is not ... and others(after) == others(before)
+    is_alone = all(f"{each}.".startswith(f"{name}.") for each in differences(before, after))
+    return is_alone and entry(after, name, ...) is not ...

@@ -14,8 +14,7 @@ from .._core.lengths import OPEN
 from .._core.running import ScheduleSet
 from .._core.state import State
 from ..errors import ScheduleError
-from .folder import RunFolder
-from .history import History
+from .folder import History, RunFolder
 
 T = TypeVar("T")
 
@@ -118,6 +117,8 @@ class Controller:
         self._paused_at: float | None = self.clock.used if used is None else used
         self._last_tick, self._due, self._polled = math.inf, 0.0, (0.0, 0)
         self._is_shared = False
+        if self._origin and self._origin.step == self.running.position:  # no step has been timed
+            self._origin = None
 
     @property
     def leads(self) -> bool:

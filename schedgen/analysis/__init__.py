@@ -1,7 +1,7 @@
 """Plot and check schedules before training."""
 
 from .checks import check, check_training
-from .findings import Finding
+from .parts import Finding
 from .pictures import plot
 from .rate_rules import judge_values
 

@@ -7,29 +7,32 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from .._config.overrides import command_line
 from .._config.reading import RATE_SECTION, ConfigSource, Section, entry
 from .._core import arguments
 from .._core.calls import curve_of
 from .._core.lengths import OPEN, OPEN_RUN
-from ..errors import ScheduleError, locating, printable
+from ..errors import ScheduleError, command_line, locating, printable
 from ..expressions import parse
 from ..integrations.spacy import random_state
 from ..integrations.spacy.config import EMPTY_DEV_SET, load_filled
 from ..integrations.spacy.length import SpacyRun
 from ..schedule import Schedule
 from . import rate_rules, spacy_rules
-from .findings import RULES, Expression, Finding, Fix, Problem
 from .parts import (
+    RULES,
     Built,
     ComponentPart,
+    Expression,
+    Finding,
+    Fix,
     Part,
+    Problem,
     Run,
     is_expression,
     plain_parts,
@@ -108,15 +111,19 @@ def check_training(config: Section, length: SpacyRun, has_dev_set: bool) -> None
         raise ScheduleError(EMPTY_DEV_SET, section="training")
     run = replace(spacy_run(config, length), is_ours=True)
     training = {key: part for key, part in config.items() if key != "pretraining"}
-    with random_state.preserved():  # the user's own schedules are run
-        found = [_finding("", *each) for each in _advised(training, run, "")]
-    for each in found:
-        if each.severity == "error":
-            raise ScheduleError(f"{each.rule}: {each.message}", section=each.section)
     is_timed = length.is_open_ended and not length.has_limit  # so its length is not known yet
-    for each in found:
-        if each.severity == "warning" and not (is_timed and each.rule in rate_rules.LENGTH_RULES):
-            warnings.warn(printable(f"[{each.section}] {each.rule}: {each.message}"), stacklevel=2)
+    with random_state.preserved():  # the user's own schedules are run
+        found = review(training, run)
+        for section, problem in sorted(found, key=lambda each: RULES[each[1].rule]):
+            severity = RULES[problem.rule]
+            is_moot = is_timed and severity == "warning" and problem.rule in rate_rules.LENGTH_RULES
+            if severity == "note" or is_moot:
+                continue
+            advice = _advice(training, run, found, (section, problem), "")
+            message = f"{problem.rule}: {problem.message} {advice}".rstrip()
+            if severity == "error":
+                raise ScheduleError(message, section=section)
+            warnings.warn(printable(f"[{section}] {message}"), stacklevel=2)
 
 
 def _finding(file: str, section: str, problem: Problem) -> Finding:
@@ -146,14 +153,16 @@ def _with_spacys(config: Section, file: str, problems: list[Located]) -> list[Lo
 
 
 def _advised(config: Section, run: Run, file: str) -> Iterator[Located]:
-    found = review(config, run)
-    adviser, unknown = Adviser(config, run, found, file), set()
+    found, unknown = review(config, run), set()
     for section, problem in found:
         if problem in unknown:
             continue
         if problem.rule == "unknown-length":
             unknown.add(problem)
-        yield section, problem._replace(advice=adviser.advice(section, problem))
+        yield (
+            section,
+            problem._replace(advice=_advice(config, run, found, (section, problem), file)),
+        )
 
 
 Located = tuple[str, Problem]
@@ -226,68 +235,52 @@ def _judge_fitted(config: Section, part: Part, built: Built, run: Run) -> Iterat
     yield from judge(schedule, part.role, run, built.thaw)
 
 
-@dataclass
-class Adviser:
-    config: Section
-    run: Run
-    found: Found
-    file: str
-    _tried: dict[str, set[tuple[str, str]] | None] = field(default_factory=dict)
-
-    def advice(self, section: str, problem: Problem) -> str:
-        """The first change that removes the problem and adds none, or else the rule's own words."""
-        part = self.found[section, problem]
-        before = {(place, each.rule) for place, each in self.found}
-        for fix in _fixes(problem.rule, part, self.run) if part else ():
-            after = self._after(fix)
-            if after is None or (section, problem.rule) in after:
-                continue
-            # A block that did not build has not been judged yet, so it may have notes to come.
-            new = [r for _, r in after - before if problem.rule != "build" or RULES[r] != "note"]
-            if not new:
-                return self._words(fix, section)
+def _advice(config: Section, run: Run, found: Found, located: Located, file: str) -> str:
+    """The first change that removes the problem and adds none, or else the rule's own words."""
+    (section, problem), part = located, found[located]
+    others = {(place, each.rule) for place, each in found} - {(section, problem.rule)}
+    if part is None:
         return problem.advice
+    for fix in _fixes(problem.rule, part, run):
+        changed = config
+        with contextlib.suppress(ScheduleError):
+            for name, value in fix.items():
+                new = parse(value.text).to_config() if isinstance(value, Expression) else value
+                changed = _with(changed, name.split("."), new)
+            limits = {name.removeprefix("training."): value for name, value in fix.items()}
+            after = review(changed, run.changed(limits))
+            if {(place, each.rule) for place, each in after} <= others:
+                return _in_words(fix, section, file)
+    return problem.advice
 
-    def _after(self, fix: Fix) -> set[tuple[str, str]] | None:
-        """The sections and rules that are found once `fix` is made."""
-        if repr(fix) not in self._tried:
-            try:
-                config = self.config
-                for name, value in fix.items():
-                    new = parse(value.text).to_config() if isinstance(value, Expression) else value
-                    config = _with(config, name.split("."), new)
-                limits = {name.removeprefix("training."): value for name, value in fix.items()}
-                found = review(config, self.run.changed(limits))
-                self._tried[repr(fix)] = {(section, problem.rule) for section, problem in found}
-            except ScheduleError:
-                self._tried[repr(fix)] = None
-        return self._tried[repr(fix)]
 
-    def _words(self, fix: Fix, section: str) -> str:
-        settings, commands = [], []
-        for name, value in fix.items():
-            parent, _, key = name.rpartition(".")
-            if isinstance(value, Expression):
-                words = [value.text, "--into", self.file or "CONFIG"]
-                if name != RATE_SECTION:
-                    words += ["--section", name]
-                commands.append(f"To fix it, run: schedgen config {command_line(words)}")
-            else:
-                place = "" if parent == section else f" in [{parent}]"
-                settings.append(f"{key} = {json.dumps(value)}{place}")
-        if settings:
-            commands.insert(0, f"Set {' and '.join(settings)}.")
-        return " ".join(commands)
+def _in_words(fix: Fix, section: str, file: str) -> str:
+    settings, commands = [], []
+    for name, value in fix.items():
+        parent, _, key = name.rpartition(".")
+        if isinstance(value, Expression):
+            words = [value.text, "--into", file or "CONFIG"]
+            if name != RATE_SECTION:
+                words += ["--section", name]
+            commands.append(f"To fix it, run: schedgen config {command_line(words)}")
+        else:
+            place = "" if parent == section else f" in [{parent}]"
+            settings.append(f"{key} = {json.dumps(value)}{place}")
+    if settings:
+        commands.insert(0, f"Set {' and '.join(settings)}.")
+    return " ".join(commands)
 
 
 def _fixes(rule: str, part: Part, run: Run) -> Iterator[Fix]:
     try:
-        built: Built | None = part.fit(run)
-    except ScheduleError:
-        built = None
-    yield from spacy_rules.plateau_fixes(rule, part, built, run)
-    yield from rate_rules.fixes(rule, part, built, run)
-    yield from spacy_rules.rate_fixes(rule, part, built, run)
+        built = part.fit(run)
+    except ScheduleError:  # it does not build, or a length is not known
+        return
+    for fixes in (spacy_rules.plateau_fixes, rate_rules.fixes, spacy_rules.rate_fixes):
+        for fix in fixes(rule, part, built, run):
+            yield fix
+            if run.patience:  # a longer decay may need early stopping turned off
+                yield fix | {"training.patience": 0}
 
 
 def _with(config: Any, keys: list[str], value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The hyperparameters that a config schedules, and what is known of their run."""
+"""What the rules work with: a config's schedules and their run, and what is found of them."""
 
 from __future__ import annotations
 
@@ -30,7 +30,74 @@ from ..integrations.spacy.config import (
 )
 from ..integrations.spacy.length import SpacyRun, counted_run
 from ..schedule import Schedule
-from .findings import Expression, Fix
+
+RULES = {
+    "unreadable": "error",
+    "build": "error",
+    "failure": "error",
+    "negative-rate": "error",
+    "out-of-range": "error",
+    "batch-size": "error",
+    "plateau-unfed": "error",
+    "plateau-hidden": "error",
+    "plateau-mode": "error",
+    "component": "error",
+    "untrained": "error",
+    "zero-rate": "warning",
+    "short-decay": "warning",
+    "unfinished-decay": "warning",
+    "stopped-decay": "warning",
+    "long-warmup": "warning",
+    "unreached-phase": "warning",
+    "plateau-late": "warning",
+    "unbounded": "warning",
+    "transformer-rate": "warning",
+    "unknown-length": "note",
+    "early-stopping": "note",
+    "no-effect": "note",
+    "jump": "note",
+    "small-batches": "note",
+    "coverage": "note",
+    "encoding": "note",
+    "unportable": "note",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing to look at.
+
+    Args:
+        file: The config's path, if it came from a file.
+        section: The dotted name of the place in the config.
+        rule: The rule's name, as `ignore` takes it.
+        severity: "error", "warning" or "note".
+        message: What is wrong, with the numbers, and how to fix it.
+    """
+
+    file: str
+    section: str
+    rule: str
+    severity: str
+    message: str
+
+
+class Problem(NamedTuple):
+    """What a rule has found. `advice` is used where no exact change is known to fix it."""
+
+    rule: str
+    message: str
+    advice: str = ""
+
+
+class Expression(NamedTuple):
+    """A whole block, as `schedgen config` takes it."""
+
+    text: str
+
+
+Fix = dict[str, Any]
+"""New values by dotted name."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +109,6 @@ class Run:
     patience: int = 0
     eval_frequency: int = 1
     is_ours: bool = False  # whether `schedgen train` runs it, and not `spacy train`
-    is_pretraining: bool = False
     steps: int | None = None  # the length of a run that is not spaCy's, if the caller gave it
     built: dict[object, Any] = field(default_factory=dict)  # for `build`; shared with its variants
 
@@ -88,8 +154,7 @@ class Run:
             return self
         epochs = entry(config, f"{part}.max_epochs", 1000 if part == "pretraining" else 0)
         own = {"max_epochs": epochs, "max_steps": entry(config, f"{part}.max_steps", 0)}
-        run = read_run({"training": own}, self.length.steps_per_epoch)  # type: ignore[arg-type]
-        return replace(run, is_pretraining=part == "pretraining")
+        return read_run({"training": own}, self.length.steps_per_epoch)  # type: ignore[arg-type]
 
     def lasting(self, updates: int) -> Run:
         changed = self.changed({"max_steps": max_steps_for(updates), "max_epochs": 0})

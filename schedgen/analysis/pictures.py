@@ -17,9 +17,8 @@ from .._core.curves import Curve
 from .._core.lengths import curve_needs
 from .._core.state import State
 from ..errors import ScheduleError, need, printable
-from .histories import panels as panels_of
-from .histories import read_runs
-from .series import Drawable, Series, read_series
+from .series import Drawable, Series, read_runs, read_series
+from .series import panels as panels_of
 from .traces import Trace, natural_steps, trace
 
 if TYPE_CHECKING:
@@ -68,17 +67,15 @@ def plot(
         check_picture(output, force)
     if runs := read_runs(sources):
         figure = _plot_runs(runs, log)
-        if output is not None:
-            save_figure(figure, output)
-        return figure
-    series = read_series(
-        sources,
-        section=section,
-        overrides=overrides,
-        steps=steps,
-        steps_per_epoch=steps_per_epoch,
-        count=count,
-    )
+    else:
+        series = read_series(sources, section, overrides, steps, steps_per_epoch, count)
+        figure = _plot_series(series, steps, log)
+    if output is not None:
+        save_figure(figure, output)
+    return figure
+
+
+def _plot_series(series: list[Series], steps: int | None, log: bool) -> Figure:
     panels: dict[str, list[Series]] = {}
     named = [each.quantity for each in series if each.section]
     default = "learn_rate" if "learn_rate" in named else next(iter(named), "value")
@@ -96,8 +93,6 @@ def plot(
         _draw(axes, quantity, lines, steps, log)
     if assumed := dict.fromkeys(each.assumed for each in series if each.assumed):
         figure.suptitle("\n".join(assumed), fontsize="small", wrap=True)
-    if output is not None:
-        save_figure(figure, output)
     return figure
 
 

@@ -10,18 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from .._config.reading import Section, entry
+from .._config.reading import Section
 from .._core.calls import call_of, curve_of
 from .._core.curves import Array, Curve
 from .._core.lengths import OPEN
 from ..combinators import skip
 from ..integrations.spacy.config import DEFAULTS
 from ..schedule import Schedule
-from .findings import RULES, Expression, Fix, Problem
 from .parts import (
+    RULES,
     Built,
     ComponentPart,
+    Expression,
+    Fix,
     Part,
+    Problem,
     Run,
     blocks_in,
     in_training,
@@ -153,6 +156,7 @@ _IDLE = 0.05  # of the run
 _UNFINISHED = 0.1  # of the decay's height
 _MANY_EPOCHS = 1000  # beside early stopping, a larger `max_epochs` stands for no limit
 LENGTH_RULES = ("zero-rate", "short-decay", "unfinished-decay", "negative-rate", "unreached-phase")
+_STOPPING_RULES = ("early-stopping", "stopped-decay")
 _DECAYS = tuple(f"schedgen.{name}.v1" for name in ("linear", "cosine", "ramp", "polynomial"))
 _MOST_PLACES = 2
 _SHORTEST_RUN = 100  # a schedule that ends sooner tells nothing of how long the run should be
@@ -324,22 +328,15 @@ def _unknown_length(ahead: Outlook, run: Run) -> Iterator[Problem]:
     yield Problem("unknown-length", f"the run's length is not known: {why}.{end}", fix)
 
 
-def fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
-    """Changes that might remove a problem, the likeliest first. `built` is `None` if it failed."""
-    if built is None:
-        if rule == "build":
-            yield from _unusable_length(part, run)
-    elif rule == "long-warmup":
+def fixes(rule: str, part: Part, built: Built, run: Run) -> Iterator[Fix]:
+    """Changes that might remove a problem, the likeliest first."""
+    if rule == "long-warmup":
         yield from _shorter_warmup(part, run)
     elif rule in LENGTH_RULES and part.is_schedule:
-        yield from _matching_lengths(rule, part, built, run)
-    elif rule in ("early-stopping", "stopped-decay") and run.spacy and run.has_end:
+        yield from _matching_lengths(part, built, run)
+    elif rule in _STOPPING_RULES and run.spacy and run.has_end:
         yield in_training({"patience": 0})
-    elif (
-        rule in ("early-stopping", "stopped-decay", "unknown-length")
-        and run.spacy
-        and not run.has_end
-    ):
+    elif rule in (*_STOPPING_RULES, "unknown-length") and run.spacy and not run.has_end:
         ahead = outlook(curve_of(built.schedule), 0)
         if ahead.decays and (ahead.settles or 0) >= _SHORTEST_RUN:
             yield from itertools.islice(_ending_at(ahead.settles or 0), 2)
@@ -360,22 +357,15 @@ def _totals(part: Part) -> list[tuple[str, str, Any]]:
     return found[::-1][:_MOST_PLACES]
 
 
-def _steps_done(part: Part) -> int:
-    """The updates before a resumed run, which its schedule's lengths include."""
-    states = [b for _, b in blocks_in(part) if b["@schedules"] == "schedgen.resumed.v1"]
-    return sum(step for block in states if type(step := entry(block, "state.step")) is int)
-
-
 def _whole_run(part: Part, run: Run) -> Iterator[Fix]:
     """Make a decay as long as the run. Only our functions take "100%"."""
-    done = _steps_done(part)
     for section, key, block in _totals(part):
-        if run.spacy and not done and _is_ours(block):
+        if run.spacy and _is_ours(block):
             yield {f"{section}.{key}": "100%"}
-        elif run.spacy and not done and run.length.epochs_may_end_it:
+        elif run.spacy and run.length.epochs_may_end_it:
             yield from ({section: ours} for ours in _as_ours(block))
         if run.updates and not run.epochs_may_end_it:
-            yield {f"{section}.{key}": done + run.updates - 1}
+            yield {f"{section}.{key}": run.updates - 1}
 
 
 def _as_ours(block: Section) -> Iterator[Expression]:
@@ -393,32 +383,19 @@ def _with_an_end(part: Part, run: Run) -> Iterator[Fix]:
         yield fix | in_training(limits)
 
 
-def _unusable_length(part: Part, run: Run) -> Iterator[Fix]:
-    """A total of 0, as `${training.max_steps}` gives, or a percentage that cannot be read."""
-    if any(block[key] in (0, "100%") for _, key, block in _totals(part)):
-        yield from _with_an_end(part, run)
-        if run.spacy and not run.has_end:
-            yield in_training({"max_steps": DEFAULTS["max_steps"]})
-
-
-def _matching_lengths(rule: str, part: Part, built: Built, run: Run) -> Iterator[Fix]:
+def _matching_lengths(part: Part, built: Built, run: Run) -> Iterator[Fix]:
     ahead = outlook(curve_of(built.schedule), run.updates or 0)
     end = ahead.settles or 0
     with_schedule = end >= _SHORTEST_RUN and end - ahead.peak_step > 1 and run.spacy
     if with_schedule and not run.has_end:
         yield from _ending_at(end)
-    if run.updates and rule == "unreached-phase":
-        yield from _earlier_milestones(part, run.updates)
     for fix in _with_an_end(part, run):
         yield fix
         if not any(isinstance(value, Expression) for value in fix.values()):
             yield from (fix | shorter for shorter in _shorter_warmup(part, run))
-    if run.updates and end and not run.epochs_may_end_it:
-        for section, key, block in _totals(part):  # a decay that begins later than step 0
-            if type(block[key]) is int:
-                yield {f"{section}.{key}": block[key] + run.updates - 1 - end}
-            elif block[key] == "100%":
-                yield {f"{section}.{key}": f"{100 - round(100 * (end / (run.updates - 1) - 1))}%"}
+    for section, key, block in _totals(part):  # a decay that begins later than step 0
+        if block[key] == "100%" and end and (last := (run.updates or 1) - 1):
+            yield {f"{section}.{key}": f"{100 - round(100 * (end / last - 1))}%"}
     if with_schedule and run.has_end:
         yield from _ending_at(end)
     if part.role == "rate" and run.spacy and not isinstance(part, ComponentPart) and ahead.peak > 0:
@@ -430,19 +407,10 @@ def _ending_at(step: int) -> Iterator[Fix]:
         yield in_training({"max_steps": step, **more})
 
 
-def _earlier_milestones(part: Part, updates: int) -> Iterator[Fix]:
-    for section, block in blocks_in(part):
-        steps = block.get("milestones")
-        if isinstance(steps, list) and steps and all(type(step) is int for step in steps):
-            last, before = steps[-1], [0, *steps][-2]
-            factor = (updates + _steps_done(part)) / (2 * last - before or 1)
-            yield {f"{section}.milestones": [round(step * factor) for step in steps]}
-
-
 def _shorter_warmup(part: Part, run: Run) -> Iterator[Fix]:
     for section, block in blocks_in(part):
         key = "steps" if block["@schedules"] == "schedgen.warmup.v1" else "warmup_steps"
-        if key in block and run.spacy and _is_ours(block) and not _steps_done(part):
+        if key in block and run.spacy and _is_ours(block):
             yield {f"{section}.{key}": "10%"}
         elif key in block and run.updates:
-            yield {f"{section}.{key}": (run.updates + _steps_done(part)) // 10}
+            yield {f"{section}.{key}": run.updates // 10}

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-import gc
-import inspect
-import os
 import re
-import zlib
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 from .._config.files import PathLike
 from .._config.reading import RATE_SECTION, Section, entry, read_config, walk
 from .._core.calls import Call, call_of, curve_of
-from .._core.curves import Curve
-from .._core.lazy import Remembered
 from ..errors import brief
 from ..integrations.spacy.config import (
     DEFAULTS,
@@ -25,17 +17,16 @@ from ..integrations.spacy.config import (
     component_blocks,
     component_problem,
     logger_options,
-    negative_patience,
-    never_evaluated,
     pretrained_encoders,
 )
-from ..integrations.spacy.validation import objections
+from ..integrations.spacy.validation import is_empty_corpus, objections
 from ..schedule import Schedule
-from .findings import Fix, Problem
 from .parts import (
     Built,
     ComponentPart,
+    Fix,
     Part,
+    Problem,
     Run,
     blocks_in,
     in_training,
@@ -49,7 +40,6 @@ _TOO_HIGH_AT_ONCE = 5e-4  # for a pretrained transformer under Adam: ten times t
 _TOO_HIGH = 3e-3
 _TRANSFORMER_PEAK = 5e-5
 _FIRST_STEPS = 20_000
-_TINY = 1000  # bytes
 
 
 def judge_config(config: Section, run: Run) -> Iterator[tuple[str, Problem]]:
@@ -61,32 +51,18 @@ def judge_config(config: Section, run: Run) -> Iterator[tuple[str, Problem]]:
     # A part of a config, or a length that only `--steps` gives, tells nothing of evaluations.
     is_whole = "nlp" in config or entry(config, "training.eval_frequency") is not None
     is_known = is_whole and entry(config, "training.max_steps") == run.length.max_steps
-    untrained = [
-        negative_patience(run.patience),
-        never_evaluated(run.updates if is_known and not run.is_ours else None, run.eval_frequency),
-        EMPTY_DEV_SET
-        if _is_empty_corpus(entry(config, "corpora.dev.path") or entry(config, "paths.dev"))
-        else None,
-    ]
-    yield from (("training", Problem("untrained", message)) for message in untrained if message)
+    if run.patience < 0:
+        message = f"patience = {run.patience} ends the run at step 0."
+        yield "training", Problem("untrained", message, "For no early stopping, set it to 0.")
+    last = (run.updates or 0) - 1
+    if is_known and not run.is_ours and 0 < last < run.eval_frequency:
+        message = (
+            f"the run ends at step {last:,}, and with eval_frequency = {run.eval_frequency} only "
+            "step 0 is evaluated, so model-best is untrained."
+        )
+        advice = f"Set eval_frequency = {last}, or use schedgen train, which evaluates the end."
+        yield "training", Problem("untrained", message, advice)
     yield from _without_effect(config)
-
-
-def _is_empty_corpus(path: Any) -> bool:
-    """A `.spacy` file is msgpack under zlib, and one without documents is tiny."""
-    if not isinstance(path, str) or not os.path.exists(path):
-        return False
-    import srsly  # slow to import
-
-    files = Path(path).rglob("*.spacy") if os.path.isdir(path) else [Path(path)]
-    try:
-        return all(
-            0 < file.stat().st_size < _TINY
-            and not srsly.msgpack_loads(zlib.decompress(file.read_bytes()))["lengths"]
-            for file in files
-        ) and (path.endswith(".spacy") or not any(Path(path).iterdir()))
-    except (OSError, ValueError, KeyError, TypeError, zlib.error):
-        return False
 
 
 def _without_effect(config: Section) -> Iterator[tuple[str, Problem]]:
@@ -164,28 +140,24 @@ def _transformer_rate(name: str, built: Built, run: Run) -> Iterator[Problem]:
     )
 
 
-def rate_fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
+def rate_fixes(rule: str, part: Part, built: Built, run: Run) -> Iterator[Fix]:
     if rule != "transformer-rate":
         return
     if not isinstance(part, ComponentPart):
         yield {part.section: usual_rate(_TRANSFORMER_PEAK, run)}
     elif part.value.get("learn_rate") is not None:
         yield {f"{part.section}.learn_rate": _TRANSFORMER_PEAK}
-    elif built is not None:
+    else:
         base = Part(RATE_SECTION, "rate", part.base).fit(run)
         peak = trace(curve_of(base.schedule), DEFAULTS["max_steps"]).values.max()
         yield {f"{part.section}.scale": float(f"{_TRANSFORMER_PEAK / peak:.1g}")}
 
 
-_MOST_OBJECTS = 1000
-
-
 def _hidden(schedule: Schedule) -> Iterator[Problem]:
-    where = _hider(call_of(schedule))
-    if where or _in_iterator(curve_of(schedule)):
+    if where := _hider(call_of(schedule)):
         yield Problem(
             "plateau-hidden",
-            f"a plateau is inside {where or 'a plain generator'}, where no score can reach it.",
+            f"a plateau is inside {where}, where no score can reach it.",
             "Put the plateau outside, or join the parts with schedgen.chain.v1.",
         )
 
@@ -195,24 +167,6 @@ def _hider(call: Call) -> str | None:
     if len(call.curve.trackers) < len({t for child in children for t in child.curve.trackers}):
         return call.origin.name
     return next(filter(None, map(_hider, children)), None)
-
-
-def _in_iterator(curve: Curve) -> bool:
-    """Whether a raw iterator holds a plateau that the schedule around it does not know of."""
-    curves, held = [curve], []
-    while curves:
-        part = curves.pop()
-        curves += [child for child in part.children if child.lazy]
-        held += [part.iterator] if isinstance(part, Remembered) else []
-    for _, item in zip(range(_MOST_OBJECTS), held, strict=False):  # `held` grows on the way
-        if isinstance(item, Schedule):
-            if set(curve_of(item).trackers) - set(curve.trackers):
-                return True
-        elif inspect.isgenerator(item):
-            held += inspect.getgeneratorlocals(item).values()
-        elif isinstance(item, (Iterator, tuple, list)):
-            held += gc.get_referents(item)[:_MOST_OBJECTS]
-    return False
 
 
 def _patience_needed(schedule: Schedule, run: Run) -> int:
@@ -225,10 +179,10 @@ def judge_plateaus(
     config: Section, section: str, schedule: Schedule, run: Run
 ) -> Iterator[Problem]:
     yield from _hidden(schedule)
-    trackers = curve_of(schedule).trackers if run.spacy or run.is_pretraining else ()
+    trackers = curve_of(schedule).trackers
     if trackers and section.startswith("pretraining."):
         yield Problem("plateau-unfed", "spacy pretrain has no score to report.", "Remove it.")
-    if not section.startswith("training."):
+    if not run.spacy or not section.startswith("training."):
         return
     on_score = logger_options(config).get("metric", "score") == "score"
     for tracker in trackers:
@@ -253,8 +207,8 @@ def judge_plateaus(
             )
 
 
-def plateau_fixes(rule: str, part: Part, built: Built | None, run: Run) -> Iterator[Fix]:
-    if built is None or not curve_of(built.schedule).trackers:
+def plateau_fixes(rule: str, part: Part, built: Built, run: Run) -> Iterator[Fix]:
+    if not curve_of(built.schedule).trackers:
         return
     if rule == "plateau-mode":
         yield {f"{s}.mode": "max" for s, block in blocks_in(part) if block.get("mode") == "min"}
@@ -271,5 +225,7 @@ def ask_spacy(config: Section) -> Iterator[tuple[str, Problem]]:
         message = "spaCy is not installed, so only the schedules and the limits were checked."
         yield "training", Problem("coverage", message, "Install it to check the other settings.")
         return
+    if is_empty_corpus(entry(config, "corpora.dev.path") or entry(config, "paths.dev")):
+        yield "training", Problem("untrained", EMPTY_DEV_SET)
     for section, rule, message in objections(training):
         yield section, Problem(rule, message)

@@ -8,19 +8,15 @@ import time
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._core.arguments import MAX_STEP
 from .._core.curves import Array, Curve, evaluate, not_finite
 from ..errors import describe_error
 
-EVERY_STEP = 2 * 10**7
-"""Runs up to this long are read in full."""
 QUICK = 2 * 10**6
-"""How far an iterator, which must be read step by step, is read for a check."""
+"""Runs up to this long are read in full, and an iterator is read this far for a check."""
 _SAMPLES = 200_000
 _SECONDS_A_VALUE = 1e-4  # a generator is slow if it takes 200 times as long as thinc's do
-_BIN = 200  # steps of which a thinned trace keeps the first, the last and the extremes
 
 
 @dataclass(frozen=True)
@@ -72,45 +68,18 @@ def boundaries(curve: Curve, total: float) -> list[int]:
     return sorted(step for step in steps if 0 < step < total)
 
 
-def trace(
-    curve: Curve, total: int, *, limit: int = EVERY_STEP, lazy_limit: int = QUICK, thin: bool = True
-) -> Trace:
-    """The first `total` steps, as far as the curve gives finite values.
-
-    With `thin`, a long run is read in full, but only the steps that show its course are kept.
-    """
+def trace(curve: Curve, total: int, *, limit: int = QUICK, lazy_limit: int = QUICK) -> Trace:
+    """The first `total` steps, as far as the curve gives finite values. Past `limit`, a sample."""
     total = min(total, MAX_STEP + 1)
-    if curve.lazy or total <= (QUICK if thin else limit):
+    if curve.lazy or total <= limit:
         return _read(
-            curve, np.arange(float(min(total, lazy_limit) if curve.lazy else total)), total
+            curve, np.arange(float(min(total, lazy_limit if curve.lazy else total))), total
         )
     near = np.add.outer(boundaries(curve, total), np.arange(-2.0, 3.0)).ravel()
-    if total > limit:
-        spread = [np.linspace(0, total - 1, _SAMPLES), np.geomspace(1, total - 1, _SAMPLES)]
-        samples = np.concatenate([np.arange(_SAMPLES), near, *spread])
-        steps = np.unique(np.clip(np.rint(samples), 0, total - 1))
-        return replace(_read(curve, steps, total), sampled=True)
-    steps_kept, values_kept = [], []
-    for first in range(0, total, _SAMPLES):
-        part = _read(curve, np.arange(float(first), min(first + _SAMPLES, total)), total)
-        kept = _telling(part.values) | np.isin(part.steps, near) | (first == 0)
-        steps_kept.append(part.steps[kept])
-        values_kept.append(part.values[kept])
-        if part.failure:
-            break
-    return Trace(np.concatenate(steps_kept), np.concatenate(values_kept), total, part.failure)
-
-
-def _telling(values: Array) -> NDArray[np.bool_]:
-    """A mask of each bin's ends and extremes, and of the first few steps that cross 0 or 1."""
-    kept = np.ones(len(values), dtype=bool)
-    bins = values[: len(values) // _BIN * _BIN].reshape(-1, _BIN)
-    mask = kept[: bins.size].reshape(bins.shape)
-    mask[:, 1:-1] = False
-    for places in (bins.argmin(axis=1), bins.argmax(axis=1)):
-        mask[np.arange(len(bins)), places] = True
-    kept[np.flatnonzero(np.diff(np.sign(values) + (values >= 1)))[:10] + 1] = True
-    return kept
+    spread = [np.linspace(0, total - 1, _SAMPLES), np.geomspace(1, total - 1, _SAMPLES)]
+    samples = np.concatenate([np.arange(_SAMPLES), near, *spread])
+    steps = np.unique(np.clip(np.rint(samples), 0, total - 1))
+    return replace(_read(curve, steps, total), sampled=True)
 
 
 def _read(curve: Curve, steps: Array, total: int) -> Trace:
@@ -164,7 +133,7 @@ class Outlook:
 def outlook(curve: Curve, total: int) -> Outlook:
     """Look well past a run of `total` steps."""
     far = int(min(max(4 * total, 1.25 * (curve.length or 0) + 10, QUICK), MAX_STEP))
-    ahead = _at_rest(curve, min(far, max(4 * total, _SAMPLES))) or trace(curve, far, limit=QUICK)
+    ahead = _at_rest(curve, min(far, max(4 * total, _SAMPLES))) or trace(curve, far)
     if not len(ahead.values):
         return Outlook(ahead, None, False)
     # A rate ends at 0.

@@ -11,16 +11,18 @@ from typing import Annotated
 
 import typer
 
-from .._config.overrides import read_overrides
+from .._config.reading import read_overrides
 from .._core import arguments as check
 from .._core.state import State
-from .._run import RunFolder, clock_time
-from ..analysis.histories import read_run
+from .._run.control import clock_time
+from .._run.folder import RunFolder
+from ..analysis.series import run_summary
 from ..errors import ScheduleError
 from ..integrations import spacy
-from ..integrations.spacy.training import BEFORE, BEST, FEWEST_SEEDS, STATE, seed_runs, snapshot
-from .options import Code, Gpu, Json, one_config
-from .terminal import print_json, print_table, say, say_command
+from ..integrations.spacy.training import snapshot
+from ..integrations.spacy.training.comparing import FEWEST_SEEDS
+from ..integrations.spacy.training.saving import BEFORE, BEST, STATE, seed_runs
+from .terminal import Code, Gpu, Json, one_config, print_json, print_table, say, say_command
 
 Resume = Annotated[
     bool, typer.Option("--resume", help="Continue from the saved state, or start if there is none.")
@@ -222,7 +224,7 @@ def finish(
 def _post(parent: Path, request: State) -> None:
     runs = seed_runs(parent)
     for run in runs or [parent]:
-        status, name = read_run(run)["status"], run.name if runs else "The run"
+        status, name = run_summary(run)["status"], run.name if runs else "The run"
         if status == "finished" and request["kind"] == "finish":
             say(f"{name} has finished already.")
             if (run / STATE).exists() and not runs:
@@ -250,7 +252,7 @@ def requests(
     """List the scale and finish requests to a run, or withdraw one."""
     rows = []
     for each in seed_runs(run) or [run]:
-        folder, is_running = RunFolder(each), read_run(each)["status"] == "going"
+        folder, is_running = RunFolder(each), run_summary(each)["status"] == "going"
         taken = folder.read_status().get("taken", [])
         if (each / STATE).exists() and not is_running:
             taken = snapshot.read(each / STATE, weights=False).control["taken"]

@@ -17,14 +17,25 @@ import typer
 from .. import tuning
 from .._config.reading import Section
 from .._config.writing import format_block, format_value
-from .._run import clock_time
+from .._run.control import clock_time
 from ..analysis.pictures import check_picture
 from ..errors import printable
-from ..tuning.range_test import END, START, STEPS
+from ..tuning.range_test import END, START, STEPS, RangeTest
 from ..tuning.search import Search, Trial
-from ..tuning.suggestions import RangeTest
-from .options import Code, Config, Force, Gpu, Json, Output, one_config
-from .terminal import print_curve, print_json, print_table, progress, say
+from .terminal import (
+    Code,
+    Config,
+    Force,
+    Gpu,
+    Json,
+    Output,
+    one_config,
+    print_curve,
+    print_json,
+    print_table,
+    progress,
+    say,
+)
 
 
 def find_lr(

@@ -21,17 +21,20 @@ from .._config.writing import format_block, with_values
 from .._core import arguments
 from .._core.calls import curve_of
 from .._core.state import State
-from .._run import clock_time, describe
+from .._run.control import clock_time, describe
 from ..analysis.checks import TRAINERS
-from ..analysis.findings import RULES, Finding
-from ..analysis.histories import overview, panels, read_runs
-from ..analysis.series import Series, read_series, summarize
+from ..analysis.parts import RULES, Finding
+from ..analysis.series import Series, overview, panels, read_runs, read_series, summarize
 from ..analysis.traces import Trace
 from ..errors import ScheduleError, brief, explain, printable
 from ..expressions import parse
 from ..registration import get, names
-from .options import Code, Count, Force, Json, StepsPerEpoch, split_overrides
 from .terminal import (
+    Code,
+    Count,
+    Force,
+    Json,
+    StepsPerEpoch,
     complain,
     console,
     print_csv,
@@ -39,6 +42,7 @@ from .terminal import (
     print_json,
     print_table,
     say,
+    split_overrides,
 )
 
 Sources = Annotated[
@@ -130,15 +134,8 @@ def show(
             _print_run(runs[0])
         return
     import_code(code)
-    series = read_series(
-        plain,
-        section=section,
-        overrides=overrides,
-        steps=steps,
-        steps_per_epoch=steps_per_epoch,
-        count=count,
-    )
-    traced = ((each, each.trace(steps, thin=not as_csv)) for each in series)
+    series = read_series(plain, section, overrides, steps, steps_per_epoch, count)
+    traced = ((each, each.trace(steps, every=as_csv)) for each in series)
     if as_json:
         print_json([summarize(*pair) for pair in traced])
     elif as_csv:

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 from accelerate.optimizer import AcceleratedOptimizer
 from accelerate.scheduler import AcceleratedScheduler
 
-from .._core.arguments import Steps
-from .._core.steering import Change
 from ..errors import ScheduleError
 from .torch import Scheduler
 
@@ -21,11 +19,11 @@ __all__ = ["per_update"]
 class _PerUpdate(AcceleratedScheduler):  # type: ignore[misc]
     _count: Any = 0
 
-    def observe(self, metric: object) -> None:
-        self.scheduler.observe(metric)
-
-    def seek(self, step: int) -> None:
-        self.scheduler.seek(step)
+    def __getattr__(self, name: str) -> Any:
+        """`observe`, `finished` and the rest are the scheduler's own."""
+        if name.startswith("_") or name == "scheduler":
+            raise AttributeError(name)
+        return getattr(self.scheduler, name)
 
     def step(self, *args: object, count: Any = None, **kwargs: object) -> None:
         """`count` is added up over the batches of one update."""
@@ -34,20 +32,6 @@ class _PerUpdate(AcceleratedScheduler):  # type: ignore[misc]
             if self.gradient_state.sync_gradients:
                 self._count = 0
         super().step(*args, **kwargs)
-
-    def scale(self, factor: float) -> None:
-        self.scheduler.scale(factor)
-
-    def finish(self, steps: Steps, *, end: float = 0.0, shape: str = "linear") -> None:
-        self.scheduler.finish(steps, end=end, shape=shape)
-
-    @property
-    def finished(self) -> bool:
-        return bool(self.scheduler.finished)
-
-    @property
-    def changes(self) -> list[Change]:
-        return list(self.scheduler.changes)
 
 
 def per_update(accelerator: Accelerator, scheduler: Scheduler) -> _PerUpdate:

@@ -9,13 +9,13 @@ from ..combinators import warmup
 from ..integrations.spacy.config import (
     DEFAULTS,
     SIZE_SECTION,
+    STOCK_SIZE,
     component_blocks,
     load_filled,
     pretrained_encoders,
 )
-from . import suggestions
 from .jobs import DEFAULT_RATE, ENDLESS_WARMUP, Job, Settings, values_for
-from .range_test import COARSE_STEPS, Sweep
+from .range_test import COARSE_STEPS, Sweep, for_pipeline
 
 if TYPE_CHECKING:
     from confection import Config
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _BATCH = 400  # words, in place of 1,000: larger batches cost more than they saved in steps
 _EVALUATIONS = 100  # steps between two, so that a stall is seen soon
 
-_STOCK_SIZE = {"@schedules": "compounding.v1", "start": 100, "stop": 1000, "compound": 1.001}
 _STOCK_FINE_TUNING = {"@schedules": "warmup_linear.v1", "initial_rate": 5e-5}
 
 
@@ -41,8 +40,8 @@ def recipe(config: Config, gpu_id: int, is_trained: bool) -> Settings:
         if is_adam and is_stock and not is_trained and not any(component_blocks(filled)):
             values |= _fine_tuning(config, rate, gpu_id, notes)
     batcher = entry(filled, "training.batcher.@batchers", "spacy.batch_by_words.v1")
-    if "batch_by_words" in batcher and _has(entry(filled, SIZE_SECTION, _STOCK_SIZE), _STOCK_SIZE):
-        values[SIZE_SECTION] = _STOCK_SIZE | {"stop": _BATCH}
+    if "batch_by_words" in batcher and _has(entry(filled, SIZE_SECTION, STOCK_SIZE), STOCK_SIZE):
+        values[SIZE_SECTION] = STOCK_SIZE | {"stop": _BATCH}
         notes.append(f"batches grow to {_BATCH} words")
     if entry(filled, "training.eval_frequency") in (None, DEFAULTS["eval_frequency"]):
         values["training.eval_frequency"] = _EVALUATIONS
@@ -60,7 +59,7 @@ def _fine_tuning(config: Config, rate: object, gpu_id: int, notes: list[str]) ->
     sweep = Sweep(COARSE_STEPS)
     print("Auto: finding the rates with short range tests.", flush=True)
     job = Job(config_text(config), {}, None, gpu_id)
-    found = suggestions.for_pipeline(job, sweep, lambda *_: None, sweep)
+    found = for_pipeline(job, sweep, lambda *_: None, sweep)
     if (peak := found.main.peak) is None:
         notes.append("no better rate was found")
         return {}

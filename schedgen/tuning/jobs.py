@@ -20,30 +20,30 @@ from .._core.arguments import refuse
 from .._core.calls import fitted
 from ..configs import build
 from ..errors import ScheduleError, explained
+from ..integrations.spacy.callbacks import nodes
 from ..integrations.spacy.config import (
     CALLBACK_SECTION,
     COMPONENTS,
+    DROPOUT,
     SIZE_SECTION,
     component_blocks,
     find_callback,
-    has_dropout_callback,
     has_foreign_layers,
     is_trained,
     pretrained_encoders,
 )
 from ..integrations.spacy.length import SpacyRun
-from ..integrations.spacy.training.loop import Loop
-from ..integrations.spacy.training.setup import (
+from ..integrations.spacy.training.loop import (
+    Loop,
     initialize,
     plain_overrides,
     read_spacy_config,
     setting_up,
 )
-from ..integrations.spacy.updates import nodes
 from ..recipes import inverse_sqrt
 
 if TYPE_CHECKING:
-    from spacy.language import Language
+    pass
 
 Settings = dict[str, Any]
 
@@ -70,7 +70,7 @@ class Outline:
     is_linear: bool = False  # whether all that it trains is a bag of words
 
 
-def outline(loop: Loop) -> Outline:
+def outline_of(loop: Loop) -> Outline:
     nlp, config, run, optimizer = loop.nlp, loop.config, loop.length, loop.optimizer
     training = config["training"]
     steps = run.limit()
@@ -123,7 +123,7 @@ def _own_settings(config: Section, trained: list[str]) -> dict[str, float]:
     """A value that a schedule sets is left alone, except for spaCy's growing batch size."""
     size = entry(config, SIZE_SECTION)
     own = {
-        "dropout": None if has_dropout_callback(config) else config["training"]["dropout"],
+        "dropout": None if find_callback(config, DROPOUT) else config["training"]["dropout"],
         "L2": entry(config, "training.optimizer.L2"),
         "batch": 1 if type(size) is int or entry(size, "@schedules") == "compounding.v1" else None,
     }
@@ -199,39 +199,28 @@ def _components(config: Section, wanted: dict[str, Settings]) -> Settings:
     return values
 
 
-class Probe:
-    """An initialized model, which can be trained once. Nothing is saved or logged."""
+def losses(loop: Loop, rates: Iterator[float] | None = None) -> Iterator[float]:
+    """Each update's loss, without end. `rates` replaces the optimizer's rate.
 
-    def __init__(self, nlp: Language) -> None:
-        self._nlp, self._loop = nlp, Loop(nlp)
-
-    def outline(self) -> Outline:
-        return outline(self._loop)
-
-    def losses(self, rates: Iterator[float] | None = None) -> Iterator[float]:
-        """Each update's loss, without end. `rates` replaces the optimizer's rate.
-
-        It is per word, because spaCy's losses are sums over batches of changing size.
-        """
-        loop = self._loop
-        loop.batches.open()
-        if rates is not None:
-            loop.optimizer.schedules["learn_rate"], loop.optimizer.learn_rate = rates, next(rates)
-        # What a shared encoder reports as its loss is the size of its gradient.
-        encoders = {n for n, pipe in self._nlp.pipeline if hasattr(pipe, "listening_components")}
-        done = 0
-        with explained("training failed"):
-            try:
-                while batch := loop.update(has_last_epoch=False):
-                    reported, loop.progress.losses, done = loop.progress.losses, {}, done + 1
-                    losses = [loss for name, loss in reported.items() if name not in encoders]
-                    if not losses:
-                        raise ScheduleError("no component reports a loss. Are they all frozen?")
-                    yield float(sum(losses)) / max(sum(len(example) for example in batch), 1)
-            except (ValueError, ArithmeticError) as error:
-                if isinstance(error, ScheduleError) or done < 10:
-                    raise
-                yield from itertools.repeat(math.nan)  # some raise when their weights overflow
+    It is per word, because spaCy's losses are sums over batches of changing size.
+    """
+    loop.batches.open()
+    if rates is not None:
+        loop.optimizer.schedules["learn_rate"], loop.optimizer.learn_rate = rates, next(rates)
+    # What a shared encoder reports as its loss is the size of its gradient.
+    encoders = {name for name, pipe in loop.nlp.pipeline if hasattr(pipe, "listening_components")}
+    with explained("training failed"):
+        try:
+            while batch := loop.update(has_last_epoch=False):
+                reported, loop.progress.losses = loop.progress.losses, {}
+                own = [loss for name, loss in reported.items() if name not in encoders]
+                if not own:
+                    raise ScheduleError("no component reports a loss. Are they all frozen?")
+                yield float(sum(own)) / max(sum(len(example) for example in batch), 1)
+        except (ValueError, ArithmeticError) as error:
+            if isinstance(error, ScheduleError) or loop.progress.step < 10:
+                raise
+            yield from itertools.repeat(math.nan)  # some raise when their weights overflow
 
 
 @dataclass(frozen=True)
@@ -281,12 +270,12 @@ class Job:
         seed = entry(parse_text(self.text, self.overrides).interpolate(), "training.seed")
         return self.changed({"training.seed": seed + more}) if more and seed is not None else self
 
-    def start(self) -> Probe:
+    def start(self) -> Loop:
         while gc.collect():  # a pipeline is full of cycles, and the last one may fill the GPU
             pass
         import_code(self.code)
         with setting_up(self.gpu_id):
-            return Probe(initialize(parse_text(self.text, self.overrides), self.gpu_id))
+            return Loop(initialize(parse_text(self.text, self.overrides), self.gpu_id))
 
     def check_target(self, config: PathLike, output: PathLike) -> Path:
         """Find out before any training whether the result could be written."""

@@ -1,20 +1,30 @@
-"""The range test: updates at a rising rate until the loss diverges, and the peak that follows."""
+"""`sweep` and `find_lr`: updates at a rising rate until the loss diverges, and the peak to use."""
 
 from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._config.files import PathLike, check_output, write_text
+from .._config.reading import RATE_SECTION, Section
+from .._config.writing import format_block
 from .._core import arguments as check
 from .._core.curves import Array
-from ..errors import ScheduleError, brief
+from ..analysis import pictures as figures
+from ..errors import ScheduleError, brief, suggest
 from ..schedule import Schedule
 from ..shapes import ramp
+from .jobs import Job, Outline, Settings, losses, outline_of, rate_block
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # These were fitted to the measurements in docs/measurements.md.
 STEPS, START, END = 200, 1e-6, 100.0  # 25 updates a decade, from under Adam's rates to over SGD's
@@ -117,6 +127,10 @@ class LossCurve:
     losses: list[float]
     valley: float | None
     reason: str
+    peak: float | None = None
+
+    def with_peak(self, peak: float | None, why: str) -> LossCurve:
+        return replace(self, peak=peak, reason=self.reason + why)
 
 
 @dataclass(frozen=True)
@@ -166,3 +180,280 @@ def _as_loss(value: Any) -> float:
             f"update returned {brief(value)}. It must return its loss, as one number.",
             function="sweep",
         ) from None
+
+
+_KEEP_EARLY_STOPPING = (
+    " No suggestion: a bag of words overfits before a decay can help it. Keep the constant rate "
+    "and early stopping."
+)
+
+
+@dataclass(frozen=True)
+class RangeTest:
+    """The result of `find_lr` and `sweep`. The fields are the keys of `schedgen find-lr --json`.
+
+    Args:
+        peak: The suggested peak rate, or `None` if the curve supports none.
+        reason: How it was read from the curve.
+        block: Config text that uses it.
+        total_steps: The length of run that it is meant for, if there is one.
+        rates: Each update's rate.
+        losses: Each update's loss. `find_lr` gives it per word.
+        smoothed: The losses as they were read.
+        components: The range test of each pretrained encoder. `peak` is then for the rest.
+        changes: The values that `find_lr` would write into the config, by dotted name.
+    """
+
+    peak: float | None
+    reason: str
+    block: str | None
+    total_steps: int | str | None
+    rates: list[float]
+    losses: list[float]
+    smoothed: list[float]
+    components: dict[str, RangeTest] = field(default_factory=dict)
+    changes: Settings = field(default_factory=dict)
+
+    def plot(self, output: PathLike | None = None, force: bool = False) -> Figure:
+        """Plot the loss against the rate.
+
+        Args:
+            output: A .png, .svg or .pdf file to save it to.
+            force: Replace a file that is not a plot of schedgen's.
+        """
+        tests = {"learn_rate": self} | {f"rate of {n}": t for n, t in self.components.items()}
+        figure = figures.new_figure(7, 3.6 * len(tests))
+        for row, (label, test) in enumerate(tests.items(), 1):
+            test._draw(figure.add_subplot(len(tests), 1, row), label)
+        if output is not None:
+            figures.check_picture(output, force)
+            figures.save_figure(figure, output)
+        return figure
+
+    def _draw(self, axes: Axes, label: str) -> None:
+        axes.plot(self.rates, self.losses, ".", color="silver", label="each update")
+        axes.plot(self.rates, self.smoothed, label="smoothed")
+        if self.peak is not None:
+            axes.axvline(
+                self.peak, color="C1", linestyle=":", label=f"suggested peak: {self.peak:g}"
+            )
+        axes.set_xscale("log")
+        if self.smoothed and min(self.smoothed) >= 0 and self.smoothed[0] > 0:
+            axes.set_ylim(0, 2 * self.smoothed[0])
+        figures.style(axes, label, "loss")
+        axes.legend(frameon=False, loc="lower left")
+
+
+def sweep(
+    update: Callable[[float], object],
+    *,
+    steps: int = STEPS,
+    start: float = START,
+    end: float = END,
+    total_steps: int | None = None,
+) -> RangeTest:
+    """Suggest a peak rate for a model in any framework.
+
+    The last updates ruin the weights, so build the model and its optimizer again to train.
+
+    Args:
+        update: Makes one update on a new batch at the rate that it is given, and returns the loss.
+        steps: The most updates to make. It stops earlier when the loss diverges.
+        start: The first rate.
+        end: The last rate.
+        total_steps: The length of the run that the peak is for. A longer run gets a lower peak.
+    """
+    if not callable(update):
+        raise check.refuse("sweep: update", update, "is not a function of the rate.")
+    rising = Sweep.checked("sweep", steps, start, end)
+    if total_steps is not None:
+        total_steps = check.whole("sweep: total_steps", total_steps, least=1)
+    curve = rising.measure(update)
+    if curve.valley:
+        curve = curve.with_peak(*peak_for(curve.valley, total_steps))
+    result = _result(curve, total_steps)
+    if result.peak is None:
+        return result
+    block = rate_block(result.peak, total_steps)
+    return replace(result, block=format_block(RATE_SECTION, block))
+
+
+def find_lr(
+    config: PathLike,
+    *,
+    overrides: Section | None = None,
+    steps: int = STEPS,
+    start: float = START,
+    end: float = END,
+    component: str | None = None,
+    write: PathLike | None = None,
+    force: bool = False,
+    gpu_id: int = -1,
+    code: PathLike | None = None,
+    progress: OnProgress | None = None,
+) -> RangeTest:
+    """Suggest a peak rate for a spaCy config, and another for a pretrained encoder in it.
+
+    Args:
+        config: The path of the config. It is never changed.
+        overrides: Values by dotted name, as for `spacy train`. They are not written to `write`.
+        steps: The most updates in a range test.
+        start: The first rate.
+        end: The last rate.
+        component: Test only this component's rate, while the others keep theirs.
+        write: Where to write the config with the suggestion, if there is one.
+        force: Overwrite `write`.
+        gpu_id: The GPU to use, or -1 for the CPU.
+        code: A Python file that registers functions.
+        progress: Called with a task's name, the steps done and the steps in all.
+    """
+    rising, report = Sweep.checked("find_lr", steps, start, end), progress or (lambda *_: None)
+    job = Job.read(config, overrides, code, gpu_id)
+    if write is not None:
+        check_output(job.check_target(config, write), force=force)
+    if component is None:
+        found = for_pipeline(job, rising, report, rising)
+    else:
+        found = for_component(job, str(component), rising, report)
+    result = _with_advice(job, found, component)
+    if write is not None and result.changes:
+        write_text(write, job.text_with(result.changes), force=force)
+    return result
+
+
+def _result(curve: LossCurve, total_steps: int | None) -> RangeTest:
+    reason = curve.reason
+    if curve.peak is not None:
+        run = f"{total_steps:,} steps" if total_steps else "a run with no set end"
+        reason += f" Suggested peak for {run}: {curve.peak:g}."
+    smoothed = smooth(np.array(curve.rates), np.array(curve.losses)).tolist()
+    return RangeTest(curve.peak, reason, None, total_steps, curve.rates, curve.losses, smoothed)
+
+
+def _with_advice(job: Job, found: Suggestion, component: str | None) -> RangeTest:
+    steps = found.outline.decay_steps or found.outline.steps
+    encoders = {name: _result(finding, steps) for name, finding in found.encoders.items()}
+    result = replace(_result(found.main, steps), components=encoders)
+    if any(test.peak is None for test in [result, *encoders.values()]):
+        return replace(result, peak=None)
+    # The block must be right when it is pasted alone, without the new limits in `changes`.
+    blocks, changes = (
+        job.values_for(settings_for(found, component, standalone)) for standalone in (True, False)
+    )
+    text = "\n\n".join(format_block(*item) for item in blocks.items())
+    return replace(result, block=text, changes=changes)
+
+
+OnProgress = Callable[[str, int, int], None]
+"""Called with a task's name, the steps done and the steps in all, or 0 if that is not known."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    outline: Outline
+    main: LossCurve  # for the optimizer's rate, or for the one component that was asked for
+    encoders: dict[str, LossCurve] = field(default_factory=dict)
+
+    def scales(self) -> Settings:
+        """Each pretrained encoder's peak, or else the config's, as a factor on the main peak."""
+        return {
+            f"scale:{name}": significant((found.peak or self.outline.peak_rate) / self.main.peak)
+            for name, found in self.encoders.items()
+            if self.main.peak
+        }
+
+
+def measure(
+    found: Iterator[float], sweep: Sweep, progress: OnProgress, name: str = ""
+) -> LossCurve:
+    """The range test of a run that has been given `sweep.rates()`."""
+    counts = iter(range(1, sweep.steps + 1))
+
+    def update(_: float) -> float:
+        loss = next(found)
+        progress(f"range test of {name}" if name else "range test", next(counts), sweep.steps)
+        return loss
+
+    return sweep.measure(update)
+
+
+def for_pipeline(
+    job: Job,
+    sweep: Sweep,
+    progress: OnProgress,
+    fine_tuning: Sweep | None,
+    own_length: bool = False,
+) -> Suggestion:
+    """One peak and, with `fine_tuning`, one more for each pretrained encoder under new layers.
+
+    With `own_length`, a run that patience ends is not given a length for its decay.
+    """
+    run = job.start()
+    outline = replace(outline_of(run), decay_steps=None) if own_length else outline_of(run)
+    if fine_tuning and 0 < len(outline.pretrained) < len(outline.trained):
+        del run
+        return for_fine_tuning(job, outline, fine_tuning, progress)
+    curve = measure(losses(run, sweep.rates()), sweep, progress)
+    if curve.valley and outline.decay_steps and outline.is_linear:
+        return Suggestion(outline, curve.with_peak(None, _KEEP_EARLY_STOPPING))
+    if curve.valley and outline.decay_steps:
+        found = peak_in_place_of(outline.mean_rate, curve.valley, outline.plain_sgd)
+        return Suggestion(outline, curve.with_peak(*found))
+    return Suggestion(outline, _reading(curve, outline))
+
+
+def for_fine_tuning(job: Job, outline: Outline, sweep: Sweep, progress: OnProgress) -> Suggestion:
+    """First the new layers, with the encoders frozen; then each encoder, while those learn."""
+    frozen = {f"frozen_steps:{name}": sweep.steps for name in outline.pretrained}
+    run = job.changed(job.values_for(frozen)).start()
+    curve = measure(losses(run, sweep.rates()), sweep, progress, "the new layers")
+    del run
+    rest = _reading(curve, outline, NEW_LAYERS)
+    encoders = {}
+    for name in outline.pretrained if rest.peak else ():
+        curve = _of_component(job, name, frozen | {"rate": rest.peak}, sweep, progress)
+        encoders[name] = _reading(curve, outline)
+    return Suggestion(outline, rest, encoders)
+
+
+def for_component(job: Job, name: str, sweep: Sweep, progress: OnProgress) -> Suggestion:
+    """One component's peak, while the others keep their rates."""
+    outline = outline_of(job.start())
+    if name not in outline.trained:
+        raise ScheduleError(
+            f"component={name!r} is not one that this config trains."
+            f"{suggest(name, outline.trained)} It trains {', '.join(outline.trained) or 'none'}.",
+            function="find_lr",
+        )
+    is_new = bool(outline.pretrained) and name not in outline.pretrained
+    curve = _of_component(job, name, {}, sweep, progress)
+    return Suggestion(outline, _reading(curve, outline, NEW_LAYERS if is_new else 1))
+
+
+def _of_component(
+    job: Job, name: str, others: Settings, sweep: Sweep, progress: OnProgress
+) -> LossCurve:
+    own = {f"learn_rate:{name}": sweep.rates().to_config(), f"frozen_steps:{name}": 0}
+    run = job.changed(job.values_for(others | own)).start()
+    return measure(losses(run), sweep, progress, name)
+
+
+def _reading(curve: LossCurve, outline: Outline, factor: float = 1) -> LossCurve:
+    if not curve.valley:
+        return curve
+    steps = outline.decay_steps or outline.steps
+    peak, why = peak_for(curve.valley * factor, steps, outline.plain_sgd)
+    layers = "" if factor == 1 else f" New layers on an encoder do best at {factor:g} times that."
+    return curve.with_peak(peak, layers + why)
+
+
+def settings_for(found: Suggestion, component: str | None, standalone: bool) -> Settings:
+    """What to write. With `standalone`, the run's limits stay as they are."""
+    assert found.main.peak is not None
+    outline, decay = found.outline, partial(rate_block, found.main.peak)
+    whole_run = "100%" if outline.steps and not outline.decay_steps else None
+    if component is not None:
+        return {f"learn_rate:{component}": decay(whole_run)}
+    if outline.decay_steps is None or standalone:
+        return {"rate": decay(outline.decay_steps or whole_run), **found.scales()}
+    return {"rate": decay("100%"), "steps": outline.decay_steps, **found.scales()}

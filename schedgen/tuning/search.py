@@ -19,17 +19,119 @@ from .._config.files import PathLike, check_output, read_text, write_text
 from .._config.reading import Section, parse_text, plain_text
 from .._core import arguments as check
 from .._core.state import State
-from .._run import RunFolder
+from .._run.folder import RunFolder
 from ..errors import ScheduleError, need
-from ..integrations.spacy.training import FEWEST_SEEDS, Child, interval, snapshot, train
-from .jobs import Job, Settings
-from .range_test import COARSE_STEPS, Sweep
-from .spaces import SEARCHES, Space, searches_in
-from .suggestions import OnProgress, for_pipeline
+from ..integrations.spacy.training import snapshot, train
+from ..integrations.spacy.training.comparing import FEWEST_SEEDS, interval
+from ..integrations.spacy.training.processes import Child
+from .jobs import WARMUP, Job, Outline, Settings, rate_block
+from .range_test import COARSE_STEPS, OnProgress, Sweep, for_pipeline, significant
 
 if TYPE_CHECKING:
     import optuna
     from optuna.trial import FrozenTrial
+
+    from .studies import Study
+
+SEARCHES = ("rate", "components", "dropout", "L2", "batch", "length")
+
+_SHAPES = ("warmup_linear", "warmup_cosine", "wsd")
+_SEARCH_OF = {"scale": "components", "steps": "length", "peak": "rate", "warmup": "rate"}
+_STEP = 2.5  # between the first peaks. A smaller one changed the score by less than a seed does
+_REACH = {"peak": 10, "scale": 4, "steps": 4}  # as a factor on the starting value
+_BOUNDS = {"warmup": (0.02, 0.3), "dropout": (0.0, 0.5), "L2": (0.001, 1.0), "batch": (0.25, 4.0)}
+
+
+def searches_in(search: str | Collection[str]) -> list[str]:
+    """Checked names, in a fixed order."""
+    given = search.split(",") if isinstance(search, str) else search
+    names = {check.choice("tune: search", str(name).strip(), SEARCHES) for name in given}
+    if not names or ("length" in names and "rate" not in names):
+        problem = "needs rate too, because the decay ends with the run." if names else "is empty."
+        raise check.refuse("tune: search", search, problem)
+    return [name for name in SEARCHES if name in names]
+
+
+class Space:
+    """A trial's settings are a job's, with `shape`, `peak` and `warmup` in place of `rate`.
+
+    Args:
+        survey: The config's outline, and what the range test found.
+        names: What to search, as far as the config allows.
+        required: What it must allow.
+    """
+
+    def __init__(self, survey: State, names: list[str], required: list[str]) -> None:
+        self.outline = outline = Outline(**survey["outline"])
+        self._start: Settings = dict(outline.own) if names != ["rate"] else {}
+        if "rate" in names:
+            self._start |= {"shape": _SHAPES[0], "peak": survey["peak"], "warmup": WARMUP}
+            self._start |= survey["scales"]
+            self._start |= {"steps": outline.decay_steps} if outline.decay_steps else {}
+        self._ranges: dict[str, tuple[float, float]] = {}
+        found = set()
+        for name, value in self._start.items():
+            kind = name.partition(":")[0]
+            if _SEARCH_OF.get(kind, kind) in names and (kind in _BOUNDS or value):
+                found.add(_SEARCH_OF.get(kind, kind))
+                self._ranges[name] = _BOUNDS.get(kind) or (
+                    value / _REACH[kind],
+                    value * _REACH[kind],
+                )
+        if lacking := [name for name in required if name not in found]:
+            raise ScheduleError(
+                f"search has {lacking[0]!r}, which this config does not set to a plain number "
+                "that could be changed.",
+                function="tune",
+            )
+
+    def check_length(self, has_budget: bool) -> None:
+        if not (self.outline.decay_steps or self.outline.steps):
+            raise ScheduleError(
+                "the run has no length for a decay to end with. Set training.max_steps or "
+                f"max_epochs{'' if has_budget else ', or give a --budget'}."
+            )
+
+    def first(self) -> list[Settings]:
+        """The range test's peak, and one on either side of it."""
+        factors = (1, _STEP, 1 / _STEP) if "peak" in self._start else ()
+        return [self._start | {"peak": significant(self._start["peak"] * by)} for by in factors]
+
+    def params(self, settings: Settings | None) -> Settings:
+        """Optuna's parameters. Their names are ours alone, whatever else a study holds."""
+        inside = {
+            name: min(max(value, self._ranges[name][0]), self._ranges[name][1])
+            for name, value in (settings or {}).items()
+            if name in self._ranges
+        }
+        shape = {"shape": settings["shape"]} if settings and "shape" in settings else {}
+        return {f"tune.{name}": value for name, value in (inside | shape).items()}
+
+    def suggest(self, trial: optuna.Trial) -> Settings:
+        """In round numbers."""
+        settings, every = dict(self._start), self.outline.eval_frequency
+        if "shape" in settings:
+            settings["shape"] = trial.suggest_categorical("tune.shape", _SHAPES)
+        for name, (low, high) in self._ranges.items():
+            value = trial.suggest_float(f"tune.{name}", low, high, log=low > 0)
+            if name == "steps":
+                steps = min(math.ceil(value / every) * every, self.outline.steps or math.inf)
+                settings[name] = int(steps)
+            else:
+                settings[name] = (
+                    round(value, 2) if name in ("dropout", "warmup") else significant(value)
+                )
+        return settings
+
+    def values(self, job: Job, settings: Settings | None, total: int | str = "100%") -> Settings:
+        """The config values that a trial changes, by dotted name."""
+        given = dict(settings or {})
+        if "peak" in given:
+            given["rate"] = rate_block(given["peak"], total, given["shape"], given["warmup"])
+        if not self.outline.decay_steps:
+            given.pop("steps", None)
+        return job.values_for(given, self.outline)
+
 
 T = TypeVar("T")
 
@@ -196,7 +298,7 @@ class _Worker:
     """One process's part in a study. A trial's `candidate` is its settings, or `None`."""
 
     def __init__(
-        self, study: optuna.Study, job: Job, began: float, budget: float, report: OnProgress
+        self, study: Study, job: Job, began: float, budget: float, report: OnProgress
     ) -> None:
         self._study, self._job, self._budget, self._report = study, job, budget, report
         self._deadline = began + budget - min(0.05 * budget, 2)  # to write the result
@@ -216,8 +318,6 @@ class _Worker:
             return child.result()
 
     def begin(self, names: list[str], required: list[str]) -> None:
-        from .studies import upgrade
-
         if "survey" not in self._study.user_attrs:
             call = partial(_survey, self._job, _RANGE_TESTS * self._budget, "components" in names)
             try:
@@ -228,15 +328,13 @@ class _Worker:
             Space(found, names, required).check_length(self._budget < math.inf)
             if "survey" not in self._study.user_attrs:  # or another worker was first
                 self._study.set_user_attr("survey", found)
-        self._survey = upgrade(self._study.user_attrs["survey"])
+        self._survey = self._study.survey()
         self._space = Space(self._survey, names, required)
 
     def _runs(self) -> dict[tuple[str, int], FrozenTrial]:
         """By settings and seed. If two workers made the same run, the first counts."""
-        from .studies import live_trials
-
         runs: dict[tuple[str, int], FrozenTrial] = {}
-        for trial in live_trials(self._study):
+        for trial in self._study.live_trials():
             own = trial.user_attrs
             was_cut = own.get("stopped") or own.get("problem", "").startswith("timed out")
             is_outdated = was_cut and self._longest > _LARGER * own.get("limit", math.inf)
@@ -271,16 +369,12 @@ class _Worker:
 
     def work(self, most: float, on_trial: Callable[[Trial, float | None], None]) -> None:
         """Run trials until none is left, here or in another worker."""
-        from optuna.exceptions import UpdateFinishedTrialError
 
-        from .studies import watch
-
-        def announce(_: optuna.Study, trial: FrozenTrial) -> None:
+        def announce(_: object, trial: FrozenTrial) -> None:
             if not trial.user_attrs.get("repeat"):
                 left = None if self._budget == math.inf else max(self._left, 0)
                 on_trial(self._trial(trial, []), left)
 
-        watched: set[int] = set()
         while self._left > 0:
             runs = self._runs()
             unfinished = [trial for trial in runs.values() if not trial.state.is_finished()]
@@ -291,12 +385,9 @@ class _Worker:
             if planned:
                 self._study.enqueue_trial(self._space.params(planned["candidate"]), planned)
             if planned is not None:
-                with contextlib.suppress(UpdateFinishedTrialError):  # given up while we slept
-                    self._study.optimize(self._run, 1, catch=[ScheduleError], callbacks=[announce])
+                self._study.run_one(self._run, announce)
                 continue
-            for trial in [trial for trial in unfinished if trial.number not in watched]:
-                watched.add(trial.number)
-                watch(self._study, trial)
+            self._study.watch(unfinished)
             time.sleep(0.5)
 
     def _run(self, trial: optuna.Trial) -> float:

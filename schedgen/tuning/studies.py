@@ -7,7 +7,7 @@ import re
 import sqlite3
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import optuna
@@ -29,8 +29,33 @@ class _Storage(optuna.storages.RDBStorage):
             super().record_heartbeat(trial_id)
 
 
+class Study(optuna.Study):
+    _watched: frozenset[int] = frozenset()
+
+    def survey(self) -> State:
+        return _upgrade(self.user_attrs["survey"])
+
+    def live_trials(self) -> list[FrozenTrial]:
+        """Those of a worker that died are given up, and left out so that they are run again."""
+        optuna.storages.fail_stale_trials(self)
+        return [t for t in self.trials if t.state != TrialState.FAIL or "problem" in t.user_attrs]
+
+    def run_one(
+        self, objective: Callable[[optuna.Trial], float], then: Callable[..., None]
+    ) -> None:
+        """Another worker may give the trial up meanwhile, if this one has been asleep."""
+        with contextlib.suppress(optuna.exceptions.UpdateFinishedTrialError):
+            self.optimize(objective, 1, catch=[ScheduleError], callbacks=[then])
+
+    def watch(self, trials: list[FrozenTrial]) -> None:
+        """Optuna would wait for ever for a trial whose worker died before its first heartbeat."""
+        for number in {trial._trial_id for trial in trials} - self._watched:
+            self._storage.record_heartbeat(number)  # type: ignore[attr-defined]
+            self._watched |= {number}
+
+
 @contextlib.contextmanager
-def open_study(place: str | Path, name: str, identity: State) -> Iterator[optuna.Study]:
+def open_study(place: str | Path, name: str, identity: State) -> Iterator[Study]:
     """A study in a file or at a URL. Optuna is quiet inside the block, and as before after it."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -41,18 +66,18 @@ def open_study(place: str | Path, name: str, identity: State) -> Iterator[optuna
             study = _connect(place, name)
             _claim(study, identity)
             yield study
-    except (SQLAlchemyError, optuna.exceptions.StorageInternalError, AssertionError) as error:
+    except Exception as error:
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, SQLAlchemyError):
             cause = cause.__cause__ or cause.__context__
-        if cause is None:
+        if cause is None or isinstance(error, ScheduleError):
             raise
         raise ScheduleError(f"the study's database failed: {_safely(cause, place)}") from None
     finally:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _connect(place: str | Path, name: str) -> optuna.Study:
+def _connect(place: str | Path, name: str) -> Study:
     url, options = str(place), {}
     if isinstance(place, Path):  # opened directly: a URL cannot hold every file name
         url = "sqlite:///study.db"
@@ -60,13 +85,10 @@ def _connect(place: str | Path, name: str) -> optuna.Study:
     sampler = optuna.samplers.TPESampler(n_startup_trials=1, constant_liar=True)
     for pause in (0.5, 1.0, 2.0, 0.0):  # workers that start together race to make the tables
         try:
-            return optuna.create_study(
-                storage=_Storage(url, options, heartbeat_interval=HEARTBEAT, grace_period=GRACE),
-                study_name=name,
-                sampler=sampler,
-                direction="maximize",
-                load_if_exists=True,
-            )
+            storage = _Storage(url, options, heartbeat_interval=HEARTBEAT, grace_period=GRACE)
+            with contextlib.suppress(optuna.exceptions.DuplicatedStudyError):
+                storage.create_new_study([optuna.study.StudyDirection.MAXIMIZE], name)
+            return Study(name, storage, sampler)
         except Exception as error:
             cause = _safely(error.__cause__ or error, place)
             time.sleep(pause)
@@ -103,7 +125,7 @@ def _claim(study: optuna.Study, identity: State) -> None:
     )
 
 
-def upgrade(survey: State) -> State:
+def _upgrade(survey: State) -> State:
     """Version 1 has only a peak, and the `total_steps` that it wrote in place of "100%".
 
     Version 3 marks trials that were cut short.
@@ -115,14 +137,3 @@ def upgrade(survey: State) -> State:
         outline |= {"batch_size": None, "trained": [], "pretrained": [], "own": {}}
         survey = survey | {"outline": outline, "scales": {}}
     return {"outdated": []} | survey
-
-
-def live_trials(study: optuna.Study) -> list[FrozenTrial]:
-    """Those of a worker that died are given up, and left out so that they are run again."""
-    optuna.storages.fail_stale_trials(study)
-    return [t for t in study.trials if t.state != TrialState.FAIL or "problem" in t.user_attrs]
-
-
-def watch(study: optuna.Study, trial: FrozenTrial) -> None:
-    """Optuna would wait for ever for a trial whose worker died before its first heartbeat."""
-    study._storage.record_heartbeat(trial._trial_id)  # type: ignore[attr-defined]

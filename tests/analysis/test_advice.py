@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import schedgen as sg
 from schedgen._config.writing import with_values
 from schedgen.analysis import check
-from schedgen.analysis.findings import RULES
+from schedgen.analysis.parts import RULES
 from schedgen.cli import app
 
 RATE, SIZE = "training.optimizer.learn_rate", "training.batcher.size"
@@ -54,7 +54,8 @@ EXACT = [
     ("long-warmup", KNOWN, "warmup_linear(1e-3, 3000, 4000)", {}),
     ("long-warmup", KNOWN, "warmup_linear.v1(1e-3, 3000, 4000)", {}),
     ("long-warmup", KNOWN, "warmup(1e-3, 3000)", {}),
-    ("early-stopping", ALL, "cosine(1e-3, 1e-4, 4000)", {"training.patience": 200}),
+    ("stopped-decay", ALL, "cosine(1e-3, 1e-4, 4000)", {"training.patience": 200}),
+    ("early-stopping", "steps", "warmup_linear.v1(1e-3, 9, 4000)", {"training.patience": 200}),
     ("unknown-length", "patience endless", "cosine(1e-3, 1e-4, 4000)", {}),
     (
         "plateau-late",
@@ -72,9 +73,6 @@ EXACT = [
         "constant(1e-5)",
         COMPONENT | {OWN: {"frozen_steps": "25%", "scale": sg.linear(1, 0, "100%").to_config()}},
     ),
-    ("build", "patience endless", "warmup_cosine(1e-3, 100, '100%')", {}),
-    ("build", "uncounted patience", "wsd(1e-3, 9, 9, 99)", {f"{RATE}.total_steps": 0}),
-    ("build", "steps epochs", "warmup_linear.v1(1e-3, 9, 99)", {f"{RATE}.total_steps": "100%"}),
 ]
 
 # Advice in words: the rule, the rate, other values, the words, and the change that they mean.
@@ -101,7 +99,6 @@ IN_WORDS = [
         "clip",
         {RATE: "clip(exponential(1e-3, 1.001), high=2e-3)"},
     ),
-    ("plateau-unfed", PLATEAU, {}, '@loggers = "schedgen.Logger.v1" under', LOGGER),
     (
         "plateau-hidden",
         f"constant_then.v1(1e-3, 5, {PLATEAU})",
@@ -124,7 +121,7 @@ IN_WORDS = [
             ("small-batches", SIZE, "linear(1, 200, 9)", "100 or more", "linear(100, 200, 9)"),
             ("build", SIZE, [40, 80], "schedgen.from_values.v1", "from_values([40, 80])"),
             ("build", "training.dropout", 0, "such as 0.0", 0.0),
-            ("pretraining", "pretraining.optimizer.learn_rate", "warmup(1, 5)", "number", 0.001),
+            ("plateau-unfed", "pretraining.optimizer.learn_rate", PLATEAU, "Remove it", 0.001),
         ]
     ),
     (
@@ -187,7 +184,10 @@ def test_an_exact_change(tmp_path, rule, run, rate, others):
     follow(finding, path)
     after = check(path, **options)
     assert_fixed(rule, before, after)
-    assert {f.severity for f in after} <= {"note"}, (finding.message, after)
+    assert {f.severity for f in after if f.rule != "stopped-decay"} <= {"note"}, (
+        finding.message,
+        after,
+    )
     limits = re.findall(r"(?:max_steps|max_epochs|patience) = [1-9]", path.read_text())
     assert limits or run == "endless", "nothing ends the run any more"
 
@@ -215,7 +215,6 @@ def test_every_rule_with_a_fix_is_tried():
         ("epochs", "warmup_cosine(1e-3, 100, 2000)", 'Set total_steps = "100%".'),
         ("steps", "warmup_linear.v1(1e-3, 100, 1000)", "Set total_steps = 4000."),
         ("epochs", "warmup_linear.v1(1e-3, 100, 1000)", """'warmup_linear(0.001, 100, "100%")'"""),
-        ("resumed", "warmup_cosine(1e-3, 100, 1000)", f"total_steps = 4000 in [{RATE}.schedule]."),
         ("patience", "warmup_cosine(1e-3, 100, 1000)", "Set max_steps = 1000 in [training]."),
     ],
 )

@@ -16,7 +16,7 @@ from support import ROOT, SHARED, needs_shared
 from schedgen._config.reading import load, walk
 from schedgen._config.writing import format_block
 from schedgen.analysis import check
-from schedgen.analysis.findings import RULES
+from schedgen.analysis.parts import RULES
 from schedgen.errors import ScheduleError
 from schedgen.integrations.spacy import config as config_defaults
 from schedgen.integrations.spacy import config as layout
@@ -138,6 +138,7 @@ def disagreement(path):
     except ScheduleError as error:
         return None if failure else str(error), failure
     errors = [finding for finding in found if finding.severity == "error"]
+    errors = [finding for finding in errors if finding.rule != "untrained"]  # which spaCy runs
     if not failure:
         return [f.message for f in errors if f.rule not in OUT_OF_RANGE] or None, failure
     # Without the corpus or the user's code, these two can only be suspected.

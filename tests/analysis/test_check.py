@@ -14,7 +14,7 @@ from support import CONFIGS, ROOT, SHARED, needs_shared
 import schedgen as sg
 from schedgen._config.reading import put
 from schedgen.analysis import check
-from schedgen.analysis.findings import RULES
+from schedgen.analysis.parts import RULES
 
 RATE, SIZE = "training.optimizer.learn_rate", "training.batcher.size"
 FED = {"training.logger": {"@loggers": "schedgen.Logger.v1"}}
@@ -74,8 +74,6 @@ CASES = [
         "no-effect",
         "leaves 'transformer' out",
     ),
-    (config(STALL, FED, patience=400), "plateau-late", "before it begins. Set patience = 0"),
-    (config(STALL, FED, max_steps=0, patience=1600), "early-stopping", "in the middle of it"),
     (config({"@schedules": "schedgen.cosin.v1"}), "build", "Did you mean 'schedgen.cosine.v1'"),
     (config({"@schedules": "schedgen.constant.v1", "value": "0,1"}), "build", "has a comma"),
     (config({"@schedules": "decaying.v1", "base_rate": 1.0}), "build", "decay"),
@@ -111,11 +109,10 @@ CASES = [
     (config(changes=dropout(1.0)), "out-of-range", "[0, 1)"),
     (config(changes={SIZE: "linear(100, 0, 100)"}), "batch-size", "draw 100"),
     (
-        config(changes={"pretraining.optimizer.learn_rate": "warmup(1e-3, 5)"}),
-        "pretraining",
-        "stays at 0",
+        config(changes={"pretraining.optimizer.learn_rate": PLATEAU.format(2)}),
+        "plateau-unfed unknown-length",
+        "no score",
     ),
-    (config(PLATEAU.format(2)), "plateau-unfed", "schedgen.Logger.v1"),
     (
         config(f"constant_then.v1(1e-3, 5, {PLATEAU.format(2)})", FED),
         "plateau-hidden",
@@ -138,7 +135,8 @@ CASES = [
     (config("cyclic(1e-4, 1e-3, 50, decay=1.1)"), "unbounded", "keeps rising"),
     (config("exponential(1e-3, 10)"), "failure unbounded", "not finite"),
     (config(max_steps=0, max_epochs=3), "unknown-length", "--steps-per-epoch"),
-    (config(patience=400), "early-stopping", "patience = 400"),
+    (config(patience=400), "stopped-decay", "patience = 400"),
+    (config("warmup_linear.v1(1e-3, 9, 1000)", patience=400), "early-stopping", "two evaluations"),
     (
         config("chain(1e-3, cosine(5e-4, 0, 600), milestones=[400])"),
         "jump",
@@ -183,7 +181,6 @@ CASES = [
         "step 500,",
     ),
     (config(1e-5, TRANSFORMER | own("transformer", scale=100)), "transformer-rate", "0.001"),
-    (config(changes=own("tagger", scale=PLATEAU.format(1))), "plateau-unfed", "schedgen train"),
     (
         config(changes=own("tagger", L2=0.1) | dropout([0.5, 1], f"{CALLBACK}.before_update")),
         "out-of-range",
@@ -213,7 +210,7 @@ def test_every_rule_is_tried_here_and_documented():
         "unreadable",
         "encoding",
     }
-    page = (ROOT / "docs" / "command.md").read_text()
+    page = (ROOT / "docs" / "reference.md").read_text()
     assert all(f"| `{rule}` | {severity} |" in page for rule, severity in RULES.items())
 
 
@@ -294,32 +291,18 @@ def test_a_base_config_may_refer_to_a_default(tmp_path):
         f'[{RATE}]\n@schedules = "schedgen.cosine.v1"\nstart = 1\nend = 0\n'
         "steps = ${training.max_steps}"
     )
-    assert check(tmp_path / "base.cfg") == []
-    (finding,) = check(tmp_path / "base.cfg", steps=100)
+    assert check(tmp_path / "base.cfg", trainer="schedgen") == []
+    (finding,) = check(tmp_path / "base.cfg", steps=100, trainer="schedgen")
     assert "goes on to step 20,000" in finding.message
 
 
-def test_schedgen_train_feeds_a_plateau_without_the_logger():
-    (finding,) = check(config(PLATEAU.format(2)))
-    assert "schedgen.Logger.v1" in finding.message and "--trainer schedgen" in finding.message
-    assert check(config(PLATEAU.format(2)), trainer="schedgen") == []
-    late = check(config(PLATEAU.format(8), patience=1600), trainer="schedgen")
-    assert [finding.rule for finding in late] == ["plateau-late"]
+def test_a_plateau_and_a_stall_need_no_logger():
+    assert check(config(PLATEAU.format(2))) == check(config(STALL, patience=400)) == []
 
 
-@pytest.mark.parametrize(
-    "hide",
-    [
-        lambda inner: sg.get("constant_then.v1")(1e-3, 5, inner),
-        lambda inner: sg.as_schedule(value for value in inner),
-        lambda inner: sg.as_schedule(map(abs, inner.generator())),
-        lambda inner: sg.warmup(itertools.chain([1e-3] * 5, inner), 10),
-    ],
-)
-def test_a_plateau_inside_a_plain_generator_in_python(hide):
-    hidden = hide(sg.plateau(1e-3, mode="max", patience=2))
+def test_a_plateau_inside_a_registered_generator_in_python():
+    hidden = sg.get("constant_then.v1")(1e-3, 5, sg.plateau(1e-3, mode="max", patience=2))
     assert [finding.rule for finding in check(hidden, steps=100)] == ["plateau-hidden"]
-    assert check(hide(sg.cosine(1e-3, 0, 100)), steps=100) == []
 
 
 def test_the_words_are_true():
@@ -431,7 +414,7 @@ def test_it_says_what_it_did_not_read_of_a_slow_generator(quick, words):
     assert note.rule == "coverage" and words in note.message and "too slow" in note.message
 
 
-def test_a_long_run_is_read_in_full_in_little_memory():
+def test_a_long_run_is_sampled_in_little_memory():
     steps = 2 * 10**7 - 1
     rate = f"cosine(1e-3, 0, {steps}) - piecewise([12345677, 12345678, 12345679], [0, 1, 0])"
     tracemalloc.start()

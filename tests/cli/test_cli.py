@@ -7,7 +7,7 @@ import re
 
 import pytest
 from confection import Config, ConfigValidationError
-from support import CONFIGS, ROOT, SHARED, needs_shared, python, take
+from support import ROOT, SHARED, needs_shared, python, take
 from typer.testing import CliRunner
 
 import schedgen as sg
@@ -227,7 +227,7 @@ def test_names_come_out_as_text(tmp_path, name):
     [
         ["--help"],
         ["show", "a.cfg"],
-        ["check", "a.cfg", *CONFIGS],
+        ["check", "a.cfg"],
     ],
     ids=lambda a: a[0],
 )

@@ -58,7 +58,8 @@ def test_a_reader_that_leaves_is_not_an_error_to_print():
 
 
 @pytest.mark.parametrize(
-    "args", [["plot", CONFIG, "-o", "old.png"], ["config", "constant(1)", "--into", "old.cfg"]]
+    "args",
+    [["plot", CONFIG, "--force", "-o", "old.png"], ["config", "constant(1)", "--into", "old.cfg"]],
 )
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch, args):
     pytest.importorskip("matplotlib.figure")
@@ -88,9 +89,9 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch, args):
         "list --code NAME.py",
         "plot CONFIG -o NAME.png",
         "config constant(1) --into NAME.cfg",
-        "resume NAME -o a.cfg",
+        "requests NAME",
         "train NAME.cfg -o out",
-        "cooldown NAME -o out",
+        "finish NAME -o out",
         "find-lr NAME.cfg",
         "tune CONFIG -o NAME.cfg",
     ],

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import schedgen as sg
 from schedgen.analysis import plot
 from schedgen.cli import app
-from schedgen.cli.options import split_overrides
+from schedgen.cli.terminal import split_overrides
 
 RATE = "training.optimizer.learn_rate"
 RELATIVE = 'warmup_cosine(0.005, "1 epoch", "100%")'
@@ -217,11 +217,10 @@ def test_overrides_in_the_environment_reach_the_commands(config, monkeypatch):
 
 
 def test_check_takes_the_trainer(config):
-    run("config", "plateau(1e-3, mode='max', patience=2)", "--into", config)
-    assert "plateau-unfed" in run("check", config, status=1).stdout
-    assert "plateau" not in run("check", config, "--trainer", "schedgen").stdout.replace(
-        str(config), ""
-    )
+    run("config", "cosine(1e-3, 0, '100%')", "--into", config)
+    words = "check", config, "--steps", 9000
+    assert "stopped-decay" in run(*words, status=1).stdout
+    assert "no findings" in run(*words, "--trainer", "schedgen").stdout
     assert "'schedgen'" in run("check", config, "--trainer", "shedgen", status=2).stderr
 
 

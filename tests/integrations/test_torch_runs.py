@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from pipelines import command, history
 
 import schedgen as sg
-from schedgen._run import RunFolder
 from schedgen._run import control as controller
+from schedgen._run.folder import RunFolder
 from schedgen.analysis import plot
 
 torch = pytest.importorskip("torch", reason="needs torch: install the extra `torch`")

@@ -14,7 +14,7 @@ from support import ROOT, python
 
 import schedgen
 from schedgen.analysis import Finding
-from schedgen.analysis.findings import RULES
+from schedgen.analysis.parts import RULES
 from schedgen.cli import app
 from schedgen.integrations.spacy import Difference
 from schedgen.tuning import RangeTest

@@ -104,7 +104,7 @@ def stock():
 
 def test_the_gallerys_blocks_build():
     for text in blocks(ROOT / "docs" / "gallery.md", "ini"):
-        config = Config().from_str(f"[training]\n[training.optimizer]\n{text}")
+        config = Config().from_str(f"[training]\n[training.optimizer]\n[training.batcher]\n{text}")
         assert math.isfinite(next(sg.from_config(config, steps=1000)))
 
 
@@ -136,7 +136,8 @@ def test_commands_print_what_the_page_shows(page, tmp_path, monkeypatch):
 @each_page
 def test_links_and_anchors_lead_somewhere(page):
     for name, anchor in re.findall(
-        r"\]\(([^)#\s]*)(?:#([^)\s]+))?\)", re.sub(r"`.*?`", "", page.read_text())
+        r"\]\(([^)#\s]*)(?:#([^)\s]+))?\)",
+        re.sub(r"`.*?`|\n    .*|(?s:```.*?```)", "", page.read_text()),
     ):
         target = page.parent / name if name else page
         assert target.exists(), name
@@ -170,7 +171,7 @@ def test_the_commands_of_the_readme_and_the_guides(tmp_path, monkeypatch):
     smaller = {"--seeds 5": "--seeds 2", "30m": "30m --trials 1", "2400": "20", "3000": "30"}
     pages = [ROOT / "docs" / f"{name}.md" for name in ("spacy", "training", "steering", "tuning")]
     others = {page.name for page in PAGES if blocks(page, "sh")} - {page.name for page in pages}
-    assert others == {"README.md", "CONTRIBUTING.md"}
+    assert others == {"README.md", "CONTRIBUTING.md", "measurements.md"}
     for page in [*pages, ROOT / "README.md"]:
         for line in "".join(blocks(page, "sh")).splitlines():
             for old, new in smaller.items():

@@ -60,11 +60,9 @@ def test_settings_that_equal_the_configs_own_are_not_written(tmp_path):
     assert training_with(tmp_path, "seed = 1", OWN | {"dropout": 0.0}) == {"seed": 1, "dropout": 0}
 
 
-@pytest.mark.parametrize(("steps", "every"), [(600, None), (150, 150)])
-def test_a_new_length_turns_patience_off_and_ends_on_an_evaluation(tmp_path, steps, every):
-    training = training_with(tmp_path, "seed = 1", {"steps": steps})
-    assert (training["max_steps"], training["patience"]) == (steps, 0)
-    assert training.get("eval_frequency") == every
+def test_a_new_length_turns_early_stopping_off(tmp_path):
+    training = training_with(tmp_path, "seed = 1", {"steps": 600})
+    assert (training["max_steps"], training["patience"]) == (600, 0)
 
 
 def test_a_growing_batch_size_is_scaled_at_both_ends(tmp_path):

@@ -178,3 +178,21 @@ def test_a_random_torch_encoder_is_not_pretrained(tmp_path):
     config = write_config(tmp_path, {"components.tok2vec.model": model})
     outline = Job.read(config, None, None, -1).start().outline()
     assert (outline.trained, outline.pretrained) == (["tok2vec", "tagger"], [])
+
+
+@pytest.mark.slow
+def test_a_bag_of_words_under_early_stopping_gets_no_suggestion(tmp_path):
+    from components import write_for
+
+    limits = {"training.max_steps": 20000, "training.patience": 1600}
+    found = find_lr(write_for(tmp_path, "textcat", ["A", "B"], limits), write=tmp_path / "new.cfg")
+    assert found.peak is None and "No suggestion" in found.reason
+    assert not (tmp_path / "new.cfg").exists()
+
+
+def test_it_says_why_the_peak_differs_from_the_valley():
+    def update(rate):
+        return 1 - 0.9 * math.exp(-((math.log10(rate) + 2) ** 2)) + max(rate - 0.3, 0)
+
+    near, far = (sweep(update, total_steps=steps).reason for steps in (800, 10**6))
+    assert "multiplied by 0.5" in near and "1,800" not in near and "300 to 1,800 steps" in far

@@ -34,7 +34,7 @@ def fragile(learn_rate):
 @pytest.mark.any_stack
 def test_tune_end_to_end(tmp_path):
     changes = {
-        "training.max_steps": 10,
+        "training.max_steps": 30,
         "training.optimizer": {"@optimizers": "fragile.v1", "learn_rate": 1e-9},
     }
     config, output, code = (
@@ -105,7 +105,8 @@ def stored_study(version, config, output):
 
 def test_a_study_of_format_1_opens_and_the_result_keeps_bytes_link_and_mode(tmp_path):
     """The fixture has a baseline and two trials, one of which diverged."""
-    config, output, real = write_config(tmp_path), tmp_path / "link.cfg", tmp_path / "real.cfg"
+    config = write_config(tmp_path, {"training.optimizer.learn_rate": 1e-9})
+    output, real = tmp_path / "link.cfg", tmp_path / "real.cfg"
     head = b"\xef\xbb\xbf# caf\xe9\r\n"
     config.write_bytes(head + config.read_bytes().replace(b"\n", b"\r\n"))
     real.touch(0o600)

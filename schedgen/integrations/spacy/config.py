@@ -43,10 +43,6 @@ def find_callback(config: Section, name: str) -> tuple[str, Any] | None:
     return next(((s, b) for s, b in callbacks(config) if b.get("@callbacks") == name), None)
 
 
-def has_dropout_callback(config: Section) -> bool:
-    return find_callback(config, DROPOUT) is not None
-
-
 def component_blocks(config: Section) -> Iterator[tuple[str, str, Any]]:
     """Each component that has settings of its own: its name, its section and the settings."""
     section, block = find_callback(config, COMPONENTS) or ("", {})
@@ -96,7 +92,7 @@ _REFERRED_TO: dict[str, dict[str, Any]] = {
 }
 _OPTIMIZER = {"@optimizers": "Adam.v1", "learn_rate": 0.001}
 _BATCHER = {"@batchers": "spacy.batch_by_words.v1", "discard_oversize": False, "tolerance": 0.2}
-_SIZE = {"@schedules": "compounding.v1", "start": 100, "stop": 1000, "compound": 1.001}
+STOCK_SIZE = {"@schedules": "compounding.v1", "start": 100, "stop": 1000, "compound": 1.001}
 
 
 def is_for_spacy(config: Section) -> bool:
@@ -123,7 +119,7 @@ def load_filled(source: ConfigSource, overrides: Mapping[str, Any] | None = None
     filled = {"optimizer": _merged(training.get("optimizer", {}), _OPTIMIZER)}
     if "batcher" in training:
         # A size that the user left out stays out: building the default would import thinc.
-        size = {} if entry(config, SIZE_SECTION) is None else {"size": _SIZE}
+        size = {} if entry(config, SIZE_SECTION) is None else {"size": STOCK_SIZE}
         filled["batcher"] = _merged(training["batcher"], _BATCHER | size)
     return {**config, "training": {**training, **filled}}
 
@@ -248,19 +244,3 @@ NO_EVALUATIONS = "eval_frequency = 0 makes spaCy divide by zero. Set it to 1 or 
 EMPTY_DEV_SET = (
     "the dev set is empty, so every score is 0 and model-best means nothing. Check paths.dev."
 )
-
-
-def negative_patience(patience: int) -> str | None:
-    if patience >= 0:
-        return None
-    return f"patience = {patience} ends the run at step 0. For no early stopping, set it to 0."
-
-
-def never_evaluated(updates: int | None, eval_frequency: int) -> str | None:
-    if updates is None or not 1 < updates <= abs(eval_frequency):
-        return None
-    return (
-        f"the run ends at step {updates - 1:,}, and with eval_frequency = {eval_frequency} only "
-        f"step 0 is evaluated, so model-best is untrained. Set eval_frequency = {updates - 1}, "
-        "or train with schedgen train, which evaluates the last step."
-    )

@@ -15,7 +15,7 @@ from ..._core.running import ScheduleSet
 from ...errors import ScheduleError, suggest
 from ...schedule import Schedule, as_schedule
 from ..thinc import ARGUMENTS, as_own
-from .callbacks import Callback, Components, ComponentSettings
+from .callbacks import Callback, ComponentSettings
 from .config import LOGGER, SIZE_SECTION
 
 Reductions = dict[str, tuple[float, float]]
@@ -53,9 +53,8 @@ class LiveSchedules(ScheduleSet):
             self._columns[SIZE_SECTION] = "batch_size"
         for section, callback in sorted(callbacks.items()):
             schedules |= {f"{section}.{key}": s for key, s in callback.schedules.items()}
-            if isinstance(callback, Components):
-                self.components |= callback.settings
-            else:
+            self.components |= callback.settings
+            if "schedule" in callback.schedules:
                 self._columns[f"{section}.schedule"] = "dropout"
         rates = [section for section in schedules if section.endswith(".learn_rate")]
         super().__init__(schedules, ahead=self._attributes, rates=rates)

@@ -7,7 +7,7 @@ import io
 import itertools
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +19,9 @@ from ..._core import arguments as check
 from ..._core import state as states
 from ..._core.calls import curve_of
 from ..._core.state import State
-from ..._run import describe
-from ...errors import ScheduleError
+from ..._run.control import describe
+from ...errors import ScheduleError, locating
+from .callbacks import Info
 from .config import DEFAULTS, LOGGER, logger_options
 from .connection import loop_variables, take_run
 from .length import SpacyRun
@@ -29,7 +30,6 @@ from .live import LiveSchedules
 if TYPE_CHECKING:
     from spacy.language import Language
 
-Info = dict[str, Any]
 Hooks = tuple[Callable[[Info | None], None], Callable[[], None]]
 Setup = Callable[..., Hooks]
 _WIDTH = 10
@@ -169,7 +169,10 @@ class _Run:
             section: state | ({} if "batcher" in section else {"step": updates})
             for section, state in self.live.state_dict()["schedules"].items()
         }
-        save_position(checkpoint, self.step, self.epoch, states, self.run.counted)
+        where = {"version": POSITION_VERSION, "step": self.step, "epoch": self.epoch}
+        saved = {"evaluation": _mark(checkpoint), "schedules": states}
+        text = json.dumps(where | saved | {"epochs": list(self.run.counted.items())}, indent=2)
+        write_text(checkpoint / FILE_NAME, text + "\n", force=True)
 
     def finalize(self) -> None:
         if self.last is not None:  # the last weights are saved there once more
@@ -194,7 +197,7 @@ def logger(
         progress_bar: Whether to show the way to the next evaluation.
         first_step: The number to show for this run's first update.
     """
-    try:
+    with locating(section="training.logger", function=LOGGER):
         metric, console_output, progress_bar = (
             check.from_text(value) if isinstance(value, str) else value
             for value in (metric, console_output, progress_bar)
@@ -206,8 +209,6 @@ def logger(
         console_output = check.flag("console_output", console_output)
         progress_bar = check.flag("progress_bar", progress_bar)
         first_step = check.whole("first_step", first_step)
-    except ScheduleError as error:
-        raise error.located(section="training.logger", function=LOGGER) from None
 
     def table(*args: object) -> Hooks:
         from spacy.training.loggers import console_logger
@@ -237,24 +238,6 @@ def _mark(checkpoint: Path) -> str:
     return hashlib.sha256(json.dumps(scores, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def save_position(
-    checkpoint: Path,
-    step: int,
-    epoch: int,
-    schedules: State,
-    epochs: Mapping[float, float] | None = None,
-) -> None:
-    state = {
-        "version": POSITION_VERSION,
-        "step": step,
-        "epoch": epoch,
-        "evaluation": _mark(checkpoint),
-        "schedules": schedules,
-        "epochs": list((epochs or {}).items()),
-    }
-    write_text(checkpoint / FILE_NAME, json.dumps(state, indent=2) + "\n", force=True)
-
-
 def _pair(name: str, value: object) -> tuple[float, float]:
     numbers = check.each(name, value, check.non_negative)
     return numbers[0], numbers[-1]
@@ -271,7 +254,7 @@ def load_position(checkpoint: Path) -> Position | None:
         raise ScheduleError(
             f"{error} Delete it and pass --step; plateau reductions are lost."
         ) from None
-    try:
+    with locating(file=path):
         step, epoch, mark, schedules = states.fields(
             state, POSITION_VERSION, "step", "epoch", "evaluation", "schedules"
         )
@@ -281,8 +264,6 @@ def load_position(checkpoint: Path) -> Position | None:
             check.whole("step", states.fields(saved, states.VERSION, "step", "plateaus")[0])
         step, epoch = check.whole("step", step), check.whole("epoch", epoch)
         pairs = check.each("epochs", state.get("epochs", []), _pair, empty=True)
-    except ScheduleError as error:
-        raise error.located(file=path) from None
     return Position(step, epoch, schedules, dict(pairs), stale=mark != _mark(checkpoint))
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +15,11 @@ from ..._config.reading import Section, entry, is_block, walk
 from ..._core.arguments import from_text
 from ..._core.lengths import OPEN_RUN, within
 from ...errors import ScheduleError, brief, explain, suggest
-from .config import CALLBACK_SECTION, DEFAULTS, DROPOUT, LOGGER
+from .config import CALLBACK_SECTION, DEFAULTS, DROPOUT, find_logger
 from .loggers import logger
 
-
-class Objection(NamedTuple):
-    """`rule` is that of `check`: "build", "unportable" or "coverage"."""
-
-    section: str
-    rule: str
-    message: str
+Objection = tuple[str, str, str]
+"""A section, one of `check`'s rules, and a message."""
 
 
 def objections(training: Section) -> Iterator[Objection]:
@@ -42,16 +38,16 @@ def objections(training: Section) -> Iterator[Objection]:
         rule = "build" if failure else "unportable"
         if key not in defaults:
             problem = f"spaCy has no setting {key!r}.{suggest(key, defaults)}"
-            yield Objection(section, rule, problem)
+            yield (section, rule, problem)
         elif key == "dropout" and isinstance(value, (Mapping, list)):
-            yield Objection(
+            yield (
                 section,
                 rule,
                 f'current spaCy takes only a number here. Put @callbacks = "{DROPOUT}" under '
                 f"[{CALLBACK_SECTION}], and this schedule under [{CALLBACK_SECTION}.schedule].",
             )
         elif failure:
-            yield Objection(section, rule, failure + _hints(key, value))
+            yield (section, rule, failure + _hints(key, value))
 
 
 def _misnamed(section: str, value: object) -> Iterator[Objection]:
@@ -66,11 +62,11 @@ def _misnamed(section: str, value: object) -> Iterator[Objection]:
         if marker == "@schedules" or not isinstance(name, str):
             continue
         if marker not in kinds:
-            yield Objection(place, "build", f"spaCy has no {marker}.{suggest(marker, kinds)}")
+            yield (place, "build", f"spaCy has no {marker}.{suggest(marker, kinds)}")
         elif not registry.has(marker[1:], name):
             # It may be in the user's own code, so it is a mistake only if it looks like one.
             near = suggest(name, getattr(registry, marker[1:]).get_all())
-            yield Objection(
+            yield (
                 place,
                 "build" if near or name.startswith("schedgen.") else "coverage",
                 f"{brief(name)} is not registered here.{near} Your own must be imported first "
@@ -80,7 +76,7 @@ def _misnamed(section: str, value: object) -> Iterator[Objection]:
             known = inspect.signature(registry.get(marker[1:], name)).parameters
             for key in block.keys() - {marker, "*", *known}:
                 offer = suggest(key, known) or f" It takes {', '.join(known)}."
-                yield Objection(place, "build", f"{name} has no argument {key!r}.{offer}")
+                yield (place, "build", f"{name} has no argument {key!r}.{offer}")
 
 
 def _without_schedules(value: object, key: str) -> object:
@@ -104,7 +100,8 @@ def _failure(defaults: Section, key: str, value: object) -> str | None:
             training = Config(dict(defaults)).merge({key: _without_schedules(value, key)})
             registry.fill(training, schema=ConfigSchemaTraining, validate=True)
             if key == "logger":  # another package's is left unbuilt, as it may create files
-                _build_our_logger(training["logger"])
+                _, ours = find_logger({"training": training}) or ("", {})
+                logger(**{k: v for k, v in ours.items() if k not in ("@loggers", "logger")})
             else:
                 _use(registry.resolve(training, schema=ConfigSchemaTraining))
             for _, block in walk({key: value}):  # another package's schedule may be inside ours
@@ -116,13 +113,6 @@ def _failure(defaults: Section, key: str, value: object) -> str | None:
     except Exception as error:
         return f"spaCy fails on this: {explain(error).rstrip('.')}."
     return None
-
-
-def _build_our_logger(block: Section) -> None:
-    for _, each in walk(block):
-        if each.get("@loggers") == LOGGER:
-            own = {k: v for k, v in each.items() if k[0] != "@" and not isinstance(v, Mapping)}
-            logger(**own)
 
 
 def _use(training: Section) -> None:
@@ -158,3 +148,12 @@ def _hints(key: str, value: object) -> str:
         elif name == "size" and isinstance(item, list):
             hints += " For a list of sizes use schedgen.from_values.v1."
     return hints
+
+
+def is_empty_corpus(path: object) -> bool:
+    """A corpus of another kind, or one that is not there yet, is not known to be."""
+    from spacy.tokens import DocBin
+
+    with contextlib.suppress(OSError, ValueError):
+        return not DocBin().from_disk(str(path))
+    return False

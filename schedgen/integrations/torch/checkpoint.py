@@ -14,7 +14,7 @@ from ..._core import arguments as check
 from ..._core.calls import rebuild
 from ..._core.running import ScheduleSet
 from ..._core.state import State, carried_over, fields
-from ..._run import read_control
+from ..._run.control import read_control
 from ...errors import ScheduleError, brief, locating
 from ...registration import THINC_NAMES, get
 from ...schedule import restore

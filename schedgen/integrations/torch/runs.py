@@ -17,7 +17,8 @@ from ..._core.calls import curve_of
 from ..._core.curves import Array
 from ..._core.lengths import OPEN, Resized, RunLength, within
 from ..._core.running import ScheduleSet, read_metric
-from ..._run import Clock, Controller, History, RunFolder, read_control, read_history
+from ..._run.control import Clock, Controller, read_control
+from ..._run.folder import History, RunFolder, read_history
 from ...analysis import judge_values
 from ...errors import ScheduleError, locating, printable
 from ...schedule import Schedule, as_schedule

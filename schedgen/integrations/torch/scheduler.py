@@ -24,7 +24,7 @@ from ..._core.lengths import RunLength, given_run, steps_of
 from ..._core.running import own_copies
 from ..._core.state import State
 from ..._core.steering import Change
-from ..._run import History, RunFolder
+from ..._run.folder import History, RunFolder
 from ...configs import Source, read_schedule
 from ...errors import ScheduleError, UnsupportedError, brief, locating
 from ...schedule import Schedule
@@ -419,14 +419,11 @@ def _after_loading(owner: weakref.ref[Scheduler], optimizer: Optimizer) -> None:
 
 
 def _before_update(owner: weakref.ref[Scheduler], *hook_arguments: object) -> None:
-    if not _is_compiling() and (scheduler := owner()) is not None:
+    is_compiling = hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling()
+    if not is_compiling and (scheduler := owner()) is not None:
         if not scheduler.run.has_begun and not trainers.is_checkpointing():
             scheduler._begin()
         scheduler._has_updated = scheduler.run.has_begun
-
-
-def _is_compiling() -> bool:
-    return hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling()
 
 
 def _whole(name: str, value: Any) -> int:

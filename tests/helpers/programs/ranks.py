@@ -14,7 +14,7 @@ import transformers
 from accelerate import Accelerator
 
 import schedgen as sg
-from schedgen._run import RunFolder
+from schedgen._run.folder import RunFolder
 from schedgen.integrations.accelerate import per_update
 from schedgen.integrations.torch import Scheduler
 from schedgen.integrations.torch import ranks as meeting

@@ -12,7 +12,7 @@ from support import ROOT
 
 import schedgen as sg
 from schedgen.integrations.spacy import compare, train
-from schedgen.integrations.spacy.training import comparing, intervals, scoring
+from schedgen.integrations.spacy.training import comparing
 
 spacy = pytest.importorskip("spacy")
 
@@ -40,7 +40,7 @@ def runs(tmp_path_factory):
 def evaluated(run, data):
     from spacy.cli.evaluate import evaluate
 
-    return scoring.flat(evaluate(str(run / "model-best"), data))
+    return comparing.flat(evaluate(str(run / "model-best"), data))
 
 
 @pytest.mark.slow
@@ -56,7 +56,7 @@ def test_the_scores_are_spacy_evaluates_and_each_pipeline_runs_once(runs, monkey
     ]
     wanted, calls, pipe = [evaluated(run, data) for run in (short, long)], [], spacy.Language.pipe
     monkeypatch.setattr(spacy.Language, "pipe", lambda *a, **k: calls.append(1) or pipe(*a, **k))
-    monkeypatch.delattr(scoring.Predictions, "_without")  # these are all counted
+    monkeypatch.delattr(comparing.Predictions, "_without")  # these are all counted
     for found in compare(short, long, data=data, scores=names):
         assert [found.baseline_value, found.value] == [each[found.score] for each in wanted]
         assert found.low <= found.difference <= found.high
@@ -219,7 +219,9 @@ def test_classifiers_are_scored_on_the_same_labels(tmp_path):
 def test_a_score_that_few_documents_differ_in_gets_no_verdict():
     def side(moved):
         marks = [(1, float(i < moved)) for i in range(100)]
-        run = scoring.Scored(["auc"], 100, {"auc": np.full(31, 0.5 + moved / 100)}, {"auc": marks})
+        run = comparing.Scored(
+            ["auc"], 100, {"auc": np.full(31, 0.5 + moved / 100)}, {"auc": marks}
+        )
         return comparing._Side("", [Path("absent")], False, [run])
 
     verdicts = [
@@ -234,7 +236,7 @@ def test_the_interval_over_seeds_is_welchs():
     for counts in [(2, 2), (3, 3), (3, 9), (5, 5), (40, 30)]:
         ours, theirs = (chance.normal(0, 1 + n % 3, (n, 1)) for n in counts)
         wanted = stats.ttest_ind(ours[:, 0], theirs[:, 0], equal_var=False).confidence_interval()
-        assert np.ptp(intervals.interval(ours, theirs)) == pytest.approx(np.ptp(wanted), rel=0.03)
+        assert np.ptp(comparing.interval(ours, theirs)) == pytest.approx(np.ptp(wanted), rel=0.03)
 
 
 @pytest.mark.parametrize(("seeds", "documents"), [(1, 30), (3, 30), (5, 300)])

@@ -4,7 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
-from pipelines import ENCODER, recording, train_here, weights, write_varied
+from pipelines import (
+    ENCODER,
+    for_components,
+    recording,
+    train_here,
+    transformer,
+    weights,
+    write_varied,
+)
 from support import python
 from thinc.api import Adam, Optimizer
 
@@ -83,7 +91,7 @@ def write(folder, rate, **changes):
 def pretrain(folder, rate):
     from spacy.training.pretrain import pretrain
 
-    paths = {"path": "${paths.train}", "@readers": "spacy.Corpus.v1"}
+    paths = {"path": "${paths.train}", "@readers": "spacy.Corpus.v1", "gold_preproc": False}
     objective = {"@architectures": "spacy.PretrainCharacters.v1", "maxout_pieces": 2}
     block = {"max_epochs": 2, "dropout": 0.1, "n_save_every": None, "n_save_epoch": None}
     block |= {"component": "tok2vec", "layer": "", "corpus": "corpora.pretrain"}
@@ -93,9 +101,10 @@ def pretrain(folder, rate):
     config = write(
         folder,
         0.001,
-        **{"pretraining": block, "corpora.pretrain": paths, "initialize.init_tok2vec": None},
+        **{"pretraining": block, "corpora.pretrain": paths},
     )
-    pretrain(spacy.util.load_config(config, interpolate=True), folder, silent=True)
+    filled = spacy.language.DEFAULT_CONFIG.merge(spacy.util.load_config(config))
+    pretrain(filled.interpolate(), folder, silent=True)
 
 
 def own_loop(get_optimizer, steps_itself=False):
@@ -246,3 +255,17 @@ def test_auto_keeps_the_weights_of_a_sourced_component_at_rate_zero(tmp_path):
     for before, after in zip(old.walk(), new.walk(), strict=True):
         for name in filter(before.has_param, before.param_names):
             assert np.allclose(before.get_param(name), after.get_param(name), atol=1e-6)
+
+
+def test_check_counts_the_epochs_where_the_answer_depends_on_them(tmp_path):
+    config = write(tmp_path, sg.linear(0.01, 0, 10), **{"training.eval_frequency": 5})
+    assert [finding.rule for finding in check(config)] == ["zero-rate"]
+
+
+def test_dropout_for_a_hugging_face_model_is_an_error(tmp_path):
+    changes = transformer() | for_components(transformer={"dropout": 0.2, "scale": 0.001})
+    config = write_varied(tmp_path, changes)
+    assert any("transformer_config" in finding.message for finding in check(config))
+    pytest.importorskip("spacy_transformers", reason="needs the extra `test-torch`")
+    with pytest.raises(sg.ScheduleError, match="transformer_config"):
+        train_here(config)

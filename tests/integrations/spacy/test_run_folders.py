@@ -30,9 +30,9 @@ from pipelines import (
 )  # fmt: skip
 
 import schedgen as sg
-from schedgen._config.overrides import command_line
 from schedgen.analysis import check, plot
-from schedgen.analysis.histories import read_run
+from schedgen.analysis.series import run_summary
+from schedgen.errors import command_line
 from schedgen.integrations.spacy import finish, train
 
 spacy = pytest.importorskip("spacy")
@@ -93,7 +93,7 @@ def test_show_on_a_running_job_never_meets_half_a_row(config, recwarn):
     seen = []
     while job.is_alive():
         if os.path.exists("run/history.jsonl"):
-            seen.append(read_run("run"))
+            seen.append(run_summary("run"))
     assert all(
         [row["step"] for row in each["history"]] == list(range(len(each["history"])))
         for each in seen
@@ -109,7 +109,7 @@ def test_a_damaged_history_costs_only_its_own_line(config):
         f"\ufeff{lines[0]}\n{lines[1][:30]}\n\n{lines[2]}", newline="\r\n"
     )
     with pytest.warns(UserWarning, match="line 2 is damaged"):
-        assert [bool(row["losses"]) for row in read_run("run")["history"]] == [
+        assert [bool(row["losses"]) for row in run_summary("run")["history"]] == [
             True,
             False,
             True,

@@ -12,7 +12,7 @@ import pytest
 from pipelines import command, history, weights, write_varied, write_varied_corpus
 
 import schedgen as sg
-from schedgen._run import RunFolder
+from schedgen._run.folder import RunFolder
 from schedgen.integrations.spacy import compare, train
 
 pytest.importorskip("spacy")

@@ -184,6 +184,7 @@ def test_auto_ends_by_itself_resumes_exactly_and_saves_a_plain_model(tmp_path):
     assert (
         "Auto: " in whole and "stalled" in whole and history(tmp_path / "whole")[-1]["step"] < 1500
     )
+    assert history(tmp_path / "whole")[-1]["values"]["learn_rate"] == 0.001  # it just stops
     with recording(stop_after=150):
         train(config, tmp_path / "killed", auto=True)
     python(PROGRAMS / "killed_runs.py", config, tmp_path / "killed", 4, 60, 150)
@@ -223,3 +224,41 @@ def test_auto_averages_a_transformer(tmp_path):
     assert np.array_equal(saved, state[f"averages/transformer/torch0/{name}"].ravel())
     assert not np.array_equal(saved, state[f"weights/transformer/torch0/{name}"].ravel())
     assert json.loads(state["json"].tobytes())["options"]["auto"]
+
+
+@pytest.fixture
+def seconds(monkeypatch):
+    """A list with the time, which each update moves by a second."""
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    with after_update(dict.fromkeys(range(9999), lambda: now.append(now.pop() + 1))):
+        yield now
+
+
+def test_with_only_a_budget_steps_stay_steps_and_what_is_built_on_it_is_sound(tmp_path, seconds):
+    rate, run = sg.cooldown(sg.inverse_sqrt(0.01, 10), "20%", "100%"), tmp_path / "run"
+    with recording() as used:
+        train(write_varied(tmp_path, ENDLESS | {RATE: rate}), run, budget=100)
+    assert used.of("tagger")[40] == pytest.approx(0.005) and used.of("tagger")[-1] == 0
+    assert "max_steps = 0\n" in (run / "model-last" / "config.cfg").read_text()
+    with recording() as used:
+        follow(command("train", run, "--resume").stdout)
+    assert max(used.of("tagger")) == 0.01 and used.of("tagger")[-1] == 0
+
+
+def test_a_run_under_a_budget_that_gets_more_steps_is_still_cooled_down(tmp_path, seconds):
+    config = write_varied(tmp_path, {RATE: sg.linear(0.01, 0, "100%"), "training.max_steps": 200})
+    with recording(stop_after=30):
+        train(config, tmp_path / "run", budget=100)
+    with recording() as used:
+        train(tmp_path / "run", resume=True, overrides={"training.max_steps": 400})
+    assert 90 <= seconds[0] <= 100 and used.of("tagger")[-1] == 0
+    assert used.of("tagger")[0] == pytest.approx(0.007, abs=0.0005)
+
+
+def test_the_run_before_a_cooldown_by_the_clock_trains_on(tmp_path, seconds):
+    config = write_varied(tmp_path, {RATE: sg.warmup(0.01, "10%"), "training.max_steps": 0})
+    train(config, tmp_path / "run", budget=100)
+    with recording() as used:
+        follow(command("train", tmp_path / "run", "--resume").stdout)
+    assert set(used.of("tagger")) == {0.01}

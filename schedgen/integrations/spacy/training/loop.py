@@ -1,29 +1,66 @@
-"""The training loop and its batches: spaCy's, step for step, in a form that can be saved."""
+"""Setting up and training a pipeline: spaCy's loop, step for step, in a form that can be saved."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import random
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ...._config.reading import Section, put
+from ...._config.reading import ConfigSource, Section, config_text, load, put
 from ...._core.arguments import from_text, whole
 from ...._core.lengths import within
 from ...._core.state import State
-from ....errors import ScheduleError
+from ....errors import ScheduleError, explained, need
 from ....schedule import Schedule
 from .. import random_state
+from ..callbacks import Info, nodes, torch_modules
 from ..config import NO_EVALUATIONS, SIZE_SECTION, logger_options
+from ..connection import restore_logger
 from ..length import SpacyRun
 from ..live import LiveSchedules, Reductions
-from ..updates import nodes, torch_modules
 
 if TYPE_CHECKING:
+    from confection import Config
     from spacy.language import Language
     from spacy.training import Example
+
+
+def read_spacy_config(source: ConfigSource, overrides: Section | None) -> Config:
+    """A whole config with its overrides, not interpolated."""
+    need("spacy", "spacy")
+    config: Config = load(source, plain_overrides(overrides), interpolate=False)
+    if not {"nlp", "training"} <= set(config):
+        problem = "is not a whole spaCy config: it needs [nlp] and [training]."
+        raise ScheduleError(problem, file=None if isinstance(source, Mapping) else source)
+    return config
+
+
+def plain_overrides(overrides: Section | None) -> dict[str, Any]:
+    return {k: str(v) if isinstance(v, os.PathLike) else v for k, v in (overrides or {}).items()}
+
+
+@contextlib.contextmanager
+def setting_up(gpu_id: int) -> Iterator[None]:
+    """Whatever spaCy raises before the first update becomes one line."""
+    import spacy
+
+    with explained("spaCy cannot set up this run"):
+        if gpu_id >= 0:
+            spacy.require_gpu(gpu_id)
+        yield
+
+
+def initialize(config: Config, gpu_id: int) -> Language:
+    from spacy.training.initialize import init_nlp
+    from spacy.util import load_config_from_str
+
+    nlp = init_nlp(load_config_from_str(config_text(config)), use_gpu=gpu_id)
+    restore_logger(nlp)  # our loop reports the score itself
+    return nlp
 
 
 @dataclass
@@ -115,9 +152,6 @@ class Batches:
         examples = self.corpus(self.nlp) if order is None else [self.examples[i] for i in order]
         batches: Iterator[list[Example]] = iter(self.training["batcher"](examples))
         return batches
-
-
-Info = dict[str, Any]
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""`Child`: a call in a process of its own, so that a crash, a leak or a hang ends with it."""
+"""Runs in processes of their own, as for seeds, so that a crash, a leak or a hang ends there."""
 
 from __future__ import annotations
 
@@ -12,11 +12,17 @@ import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
-from ....errors import ScheduleError, explain
+from ...._config.reading import entry, put
+from ...._run.folder import RunFolder
+from ....errors import ScheduleError, explain, printable
+from .runner import Outcome, caught_signals
+
+if TYPE_CHECKING:
+    from confection import Config
 
 T = TypeVar("T")
 
@@ -116,3 +122,100 @@ def main() -> None:
         send("error", str(error))
     except Exception as error:
         send("error", f"crashed: {explain(error)}")
+
+
+_ONE_THREAD = {
+    f"{library}_THREADS": "1"
+    for library in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM")
+}
+
+
+def seed_of(config: Config) -> int:
+    values = config.interpolate()
+    seed = entry(values, "training.seed", entry(values, "system.seed", 0))
+    if type(seed) is not int:
+        raise ScheduleError("--seeds counts up from seed, so set it to a number.", section="system")
+    return seed
+
+
+def with_seed(config: Config, seed: int) -> Config:
+    """As with `--system.seed`, unless `[training]` has a seed of its own."""
+    config, follows = config.copy(), entry(config, "training.seed", "") in ("", "${system.seed}")
+    put(config, "system.seed" if follows else "training.seed", seed)
+    return config
+
+
+def run_all(calls: Mapping[Path, Callable[[], Outcome]], jobs: int) -> Outcome:
+    """Train in each folder, `jobs` at a time. One that fails does not stop the others."""
+    waiting, running = list(calls), dict[Path, Child[Outcome]]()
+    outcomes: dict[Path, Outcome] = {}
+    problems: dict[str, list[str]] = {}  # the folders that had each
+    with _folders(list(calls)), caught_signals() as caught, _display(len(calls)) as show:
+        try:
+            while running or (waiting and not caught):
+                while waiting and len(running) < jobs and not caught:
+                    folder = waiting.pop(0)
+                    running[folder] = Child(calls[folder], _ONE_THREAD)
+                for folder, child in list(running.items()):
+                    if caught:  # again and again, as it is not heard until training has begun
+                        child.process.terminate()
+                    if child.has_ended(wait=0.1):
+                        try:
+                            outcomes[folder] = child.result()
+                            print(printable(_summary(outcomes[folder])), flush=True)
+                        except ScheduleError as error:
+                            problems.setdefault(str(error), []).append(folder.name)
+                            print(f"{folder.name} failed.", flush=True)
+                        running.pop(folder).close()
+                show(len(calls) - len(waiting) - len(running), list(running))
+        finally:
+            for child in running.values():
+                child.close()
+    parent = next(iter(calls)).parent
+    if problems and not caught:
+        listed = " ".join(f"{', '.join(names)}: {problem}" for problem, names in problems.items())
+        advice = " The other seeds have finished, and --resume completes the rest."
+        raise ScheduleError(listed + advice if outcomes else listed, file=parent)
+    runs = [outcomes[folder] for folder in calls if folder in outcomes]
+    step, updates = max((run.step for run in runs), default=-1), sum(run.updates for run in runs)
+    best = [run.best for run in runs if run.scores]
+    return Outcome(parent, step, updates, best, caught[0] if caught else None, runs=runs)
+
+
+def _summary(run: Outcome) -> str:
+    if run.signal is not None:
+        return f"{run.output.name} was stopped and saved after step {run.step:,}."
+    return (
+        f"{run.output.name} finished at step {run.step:,}, with a best score of {run.best[1]:.4f}."
+    )
+
+
+@contextlib.contextmanager
+def _folders(folders: list[Path]) -> Iterator[None]:
+    """An empty folder stands for a seed that is yet to run, if any run has been saved beside it."""
+    made = [path for path in (*folders, folders[0].parent) if not path.exists()]
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        if not any(folders[0].parent.glob("seed-*/*")):
+            for folder in made:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+
+
+@contextlib.contextmanager
+def _display(total: int) -> Iterator[Callable[[int, list[Path]], None]]:
+    """One line, on a terminal, with the runs that have ended and the steps of the others."""
+    from rich.console import Console
+    from rich.text import Text
+
+    def show(done: int, running: list[Path]) -> None:
+        steps = [f"{f.name} at step {RunFolder(f).read_status().get('step', 0):,}" for f in running]
+        status.update(Text("; ".join([f"{done} of {total} seeds done", *steps])))
+
+    console = Console(stderr=True)
+    status = console.status("starting")
+    with status if console.is_terminal else contextlib.nullcontext():
+        yield show

@@ -19,17 +19,17 @@ from typing import Any
 import numpy as np
 
 from ...._config.files import read_text, write_text
-from ...._config.overrides import command_line
 from ...._config.reading import Section, entry, walk
 from ...._core.state import State
 from ...._core.steering import Change
-from ...._run import Clock, Controller, History, Row, bare_row, clock_time, read_history
-from ....errors import ScheduleError
+from ...._run.control import Clock, Controller, clock_time
+from ...._run.folder import History, Row, bare_row, read_history
+from ....errors import ScheduleError, command_line
+from ..callbacks import Info, nodes
 from ..config import find_logger
 from ..loggers import Hooks, Watcher, handed_over
-from ..updates import nodes
 from . import snapshot
-from .loop import Info, Loop
+from .loop import Loop
 from .saving import BEFORE, BEST, LAST, RAW, STATE, TEXTS, OutputFolder, text_hashes, trained_on
 from .snapshot import Options, Snapshot
 

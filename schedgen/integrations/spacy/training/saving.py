@@ -16,7 +16,7 @@ import numpy as np
 
 from ...._config.files import PathLike, failing
 from ...._config.reading import entry, load
-from ...._run import HISTORY, RunFolder
+from ...._run.folder import HISTORY, RunFolder
 from ....errors import ScheduleError
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -16,17 +17,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...._config.files import failing, read_json
-from ...._config.reading import Section, entry, parse_text, walk
+from ...._config.reading import Section, entry, load, parse_text, walk
 from ...._core import state as states
 from ...._core.state import State
-from ...._run import read_control
+from ...._run.control import read_control
 from ....errors import ScheduleError, describe_error, explained, locating
 from .. import random_state
+from ..callbacks import Key, nodes, torch_modules
 from ..config import load_filled
 from ..length import SpacyRun
-from ..updates import Key, nodes, torch_modules
-from .loop import Loop, Place, Tally
+from .loop import Loop, Place, Tally, plain_overrides
 from .saving import LAST, RAW
+
+if TYPE_CHECKING:
+    from confection import Config
 
 if TYPE_CHECKING:
     from spacy.language import Language
@@ -142,7 +146,8 @@ def _upgrade(old: State, path: Path) -> State:
     first: State = {"options": {}, "unseen": {}, "ended": None, "out_of_epochs": False}
     state = first | {"control": {"used": old["progress"]["seconds"]}} | old
     options, is_cooldown = dict(state["options"]), state.pop("cooldown")
-    options |= {"origin": options.pop("cools", None), "is_cooldown": is_cooldown}
+    has_finish = old["version"] == 2  # before that, a cooldown's config said where it ends
+    options |= {"origin": options.pop("cools", None), "is_cooldown": is_cooldown and has_finish}
     options["added"] = {k: v for k, v in options.get("added", {}).items() if v != 10**12}
     options["is_warm"] = bool(options.get("source") or is_cooldown)
     if options["is_warm"]:
@@ -150,6 +155,29 @@ def _upgrade(old: State, path: Path) -> State:
     if (clock := path.parent / ".schedgen" / "clock").is_file():
         state["control"]["used"] = max(state["control"]["used"], read_json(clock))
     return state | {"options": options}
+
+
+def stored_config(saved: Snapshot, overrides: Section | None = None) -> Config:
+    """A run's config. Paths among the overrides are from here, and not from where it began."""
+    given = plain_overrides(overrides)
+    for name, value in given.items():
+        is_path = name.startswith("paths.") and isinstance(value, str) and os.path.exists(value)
+        if is_path and saved.options.directory not in (None, os.getcwd()):
+            given[name] = os.path.abspath(value)
+    config: Config = load(parse_text(saved.config), given, interpolate=False)
+    return config
+
+
+@contextlib.contextmanager
+def working_in(directory: str | None) -> Iterator[None]:
+    """A stored config's paths are relative to the folder that its run began in."""
+    here = os.getcwd()
+    if directory and os.path.isdir(directory):
+        os.chdir(directory)
+    try:
+        yield
+    finally:
+        os.chdir(here)
 
 
 def write(path: Path, loop: Loop, **entries: object) -> None:

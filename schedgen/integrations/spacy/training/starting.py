@@ -14,20 +14,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...._config.files import PathLike, import_code
-from ...._config.overrides import command_line
 from ...._config.reading import Section, config_text, differences, entry
 from ...._core import arguments as check
-from ...._run import HISTORY, Clock
-from ....errors import ScheduleError, brief, need
+from ...._run.control import Clock
+from ...._run.folder import HISTORY
+from ....errors import ScheduleError, brief, command_line, need
 from ..config import DEFAULTS, load_filled
 from ..length import SpacyRun
-from . import branching, snapshot, warm_start
-from .loop import Loop
+from . import snapshot, warm_start
+from .loop import Loop, initialize, read_spacy_config, setting_up
+from .processes import run_all, seed_of, with_seed
 from .runner import Outcome, Runner, Start
 from .saving import BEFORE, BEST, STATE, OutputFolder, seed_runs
-from .seeds import run_all, seed_of, with_seed
-from .setup import initialize, read_spacy_config, setting_up, stored_config, working_in
-from .snapshot import Options, OtherRunError, Snapshot
+from .snapshot import Options, OtherRunError, Snapshot, stored_config, working_in
 
 if TYPE_CHECKING:
     from confection import Config
@@ -167,7 +166,7 @@ def _run_apart(plans: dict[Path, _Job], jobs: int) -> Outcome:
     if job.force and (others := [run.name for run in earlier if run not in plans]):
         advice = "Delete those, or name another folder."
         raise ScheduleError(f"also holds {', '.join(others)}. {advice}", file=parent)
-    for each in plans:
+    for each in plans:  # one seed must not replace what another reads
         OutputFolder(each).refuse_to_hold([*job.inputs, *filter(None, [job.options.source])])
     calls = {each: partial(_run_in_child, plans[each], each) for each in plans}
     return run_all(calls, check.whole("jobs", jobs, least=1))
@@ -230,7 +229,7 @@ class _Job:
 def _branch(job: _Job, checkpoint: PathLike, steps: str | None) -> _Job:
     if job.options.source or job.options.auto:
         raise ScheduleError("a run that is continued keeps its own --from and --auto.")
-    source = branching.find_checkpoint(Path(checkpoint))
+    source = warm_start.find_checkpoint(Path(checkpoint))
     if job.step is not None and (source / STATE).exists():
         raise ScheduleError("knows its own step. Leave out --step.", file=checkpoint)
     origin = [str(source.resolve()), steps]
@@ -275,19 +274,19 @@ def _begun(job: _Job, folder: OutputFolder) -> Iterator[Runner]:
     if options.origin is not None:
         source = Path(options.origin[0])
         if (source / STATE).exists():
-            saved = snapshot.read(source / STATE, branching.ONLY_THE_MODEL.format(source))
+            saved = snapshot.read(source / STATE, warm_start.ONLY_THE_MODEL.format(source))
             _require_code(saved.options, options)
             config = stored_config(saved, job.overrides)
-            options = branching.inherited(saved, options)
+            options = warm_start.inherited(saved, options)
             with working_in(options.directory):
                 with setting_up(job.gpu_id):
-                    start = _restore(config, options, saved, job.gpu_id, branching.OTHER_DATA)
-                    start = branching.from_run(start, saved)
+                    start = _restore(config, options, saved, job.gpu_id, warm_start.OTHER_DATA)
+                    start = warm_start.from_run(start, saved)
                 yield _runner(start, folder, job)
             return
         config = read_spacy_config(source / "config.cfg", job.overrides)
         with setting_up(job.gpu_id):
-            start = branching.from_model(config, options, job.step, job.gpu_id)
+            start = warm_start.from_model(config, options, job.step, job.gpu_id)
         yield _runner(start, folder, job)
         return
     assert config is not None
@@ -409,7 +408,7 @@ def _runner(start: Start, folder: OutputFolder, job: _Job) -> Runner:
 
     runner = Runner(start, folder, job.clock)
     if start.options.origin and not start.is_here:
-        branching.begin(runner, start.options.origin[1])
+        warm_start.begin_branch(runner, start.options.origin[1])
     if not runner.has_ended:
         check_training(start.loop.config, start.loop.length, snapshot.has_dev_set(start.identity))
     return runner
