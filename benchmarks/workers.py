@@ -7,6 +7,8 @@ the path, and psycopg2.
 """
 
 import contextlib
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,7 +23,10 @@ TRIALS = 4
 
 @contextlib.contextmanager
 def server(folder):
-    data, quiet = folder / "data", {"check": True, "stdout": subprocess.DEVNULL}
+    data, quiet = folder / "data", {"check": True, "stdout": subprocess.DEVNULL, "cwd": folder}
+    if os.geteuid() == 0:  # PostgreSQL wants an ordinary user
+        shutil.chown(folder, "nobody")
+        quiet["user"] = "nobody"
     subprocess.run(["initdb", "-D", data, "-U", "tune", "-A", "trust"], **quiet)
     subprocess.run(["pg_ctl", "-D", data, "-o", f"-h '' -k {folder}", "-w", "start"], **quiet)
     try:

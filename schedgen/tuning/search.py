@@ -247,7 +247,8 @@ def tune(
     named = None if search is None else searches_in(search)
     names = named or (["rate"] if budget is None else list(SEARCHES))
     target = job.check_target(config, output)
-    corpora = parse_text(job.text, job.overrides).interpolate().get("corpora", {})
+    written = parse_text(job.text, job.overrides).interpolate()
+    corpora = written.get("corpora") or written.get("paths", {})  # spaCy's own read the paths
     identity: State = {"config": job.fingerprint(), "data": snapshot.files_digest(corpora)}
     if budget is not None:
         identity["search"] = names

@@ -1,9 +1,12 @@
 """Tiny runs of `tune`. benchmarks/ has the real measurements."""
 
+import contextlib
 import json
+import math
 import os
 import shutil
 import warnings
+from functools import partial
 
 import pytest
 from pipelines import command, train_here, write_config, write_corpus
@@ -11,7 +14,8 @@ from support import FIXTURES, python
 
 import schedgen as sg
 from schedgen._config.reading import load
-from schedgen.tuning import studies, tune
+from schedgen.integrations.spacy.training.processes import Child
+from schedgen.tuning import search, studies, tune
 from schedgen.tuning.jobs import Job
 
 optuna = pytest.importorskip("optuna")
@@ -35,7 +39,7 @@ def fragile(learn_rate):
 def test_tune_end_to_end(tmp_path):
     changes = {
         "training.max_steps": 30,
-        "training.optimizer": {"@optimizers": "fragile.v1", "learn_rate": 1e-9},
+        "training.optimizer": {"@optimizers": "fragile.v1", "learn_rate": 0.0},
     }
     config, output, code = (
         write_config(tmp_path, changes),
@@ -88,7 +92,11 @@ def test_a_trial_scores_what_spacy_train_does_and_imports_no_stray_file(tmp_path
     monkeypatch.chdir(tmp_path)
     for name in ("tokenize", "cupy"):
         (tmp_path / f"{name}.py").write_text("open('imported', 'w'); raise ImportError")
-    found = vars(tune(config, "tuned.cfg", trials=1).baseline)
+    call = partial(search._train, Job.read(config, None, None, -1), tmp_path / "trial", math.inf)
+    (tmp_path / "trial").mkdir()
+    with contextlib.closing(Child(call)) as child:
+        assert child.has_ended(wait=120)
+        found = child.result()
     meta = json.loads((tmp_path / "model-best" / "meta.json").read_text())
     weighted = (meta["performance"]["tag_acc"] + meta["performance"]["ents_f"]) / 2
     assert 0.3 < found["score"] == pytest.approx(weighted)
@@ -105,7 +113,7 @@ def stored_study(version, config, output):
 
 def test_a_study_of_format_1_opens_and_the_result_keeps_bytes_link_and_mode(tmp_path):
     """The fixture has a baseline and two trials, one of which diverged."""
-    config = write_config(tmp_path, {"training.optimizer.learn_rate": 1e-9})
+    config = write_config(tmp_path, {"training.optimizer.learn_rate": 0.0})
     output, real = tmp_path / "link.cfg", tmp_path / "real.cfg"
     head = b"\xef\xbb\xbf# caf\xe9\r\n"
     config.write_bytes(head + config.read_bytes().replace(b"\n", b"\r\n"))
@@ -161,11 +169,11 @@ def hang():
 def test_a_trial_that_hangs_is_ended(tmp_path):
     config = write_config(tmp_path, {"training.before_update": {"@callbacks": "hang.v1"}})
     (code := tmp_path / "code.py").write_text(HANG)
-    seen, options = [], {"budget": "2m", "trials": 1, "search": "dropout", "code": code}
+    seen, options = [], {"budget": "80s", "trials": 1, "search": "dropout", "code": code}
     found = tune(config, tmp_path / "tuned.cfg", on_trial=lambda *a: seen.append(a), **options)
     assert type(found.trials[1].changes["training.dropout"]) is float  # spaCy crashes on an int
     assert found.trials[1].problem.startswith("timed out")
-    assert [trial for trial, _ in seen] == found.trials and 120 > seen[0][1] > seen[1][1]
+    assert [trial for trial, _ in seen] == found.trials and 80 > seen[0][1] > seen[1][1]
 
 
 @pytest.mark.parametrize(
