@@ -164,9 +164,8 @@ def warmup(
         rise = Blend(Constant(start), body, steps, ease)
         return Phases([rise, Skip(body, steps)], [0, steps], length)
     if body.trackers:
-        return Phases(
-            [Blend(Constant(start), Held(body, 0.0), steps, ease), body], [0, steps], length
-        )
+        rise = Blend(Constant(start), Held(body, 0.0), steps, ease)
+        return Phases([rise, body], [0, steps], length)
     return Phases([Ramp(start, first, steps, ease), body], [0, steps], length)
 
 

@@ -139,9 +139,8 @@ class _Line(NamedTuple):
     key: str | None = None  # `None` for a header
 
     def belongs_to(self, name: str) -> bool:
-        return self.section is not None and f"{self.section}.{self.key or ''}.".startswith(
-            f"{name}."
-        )
+        own = f"{self.section}.{self.key or ''}."
+        return self.section is not None and own.startswith(f"{name}.")
 
 
 def with_values(text: str, values: Mapping[str, Any]) -> str:

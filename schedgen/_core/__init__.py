@@ -1,1 +1,1 @@
-"""Private: curves, streaming, validation, saved state and files. Anything here may change."""
+"""Curves, calls, lengths, steering and saved state. Anything here may change."""

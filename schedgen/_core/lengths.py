@@ -82,12 +82,9 @@ def given_run(function: str, steps: object, steps_per_epoch: object) -> RunLengt
     """The run that a caller's `steps` and `steps_per_epoch` describe, if either is given."""
     if steps is None and steps_per_epoch is None:
         return None
-    return RunLength(
-        None if steps is None else check.length(f"{function}: steps", steps),
-        None
-        if steps_per_epoch is None
-        else check.positive(f"{function}: steps_per_epoch", steps_per_epoch),
-    )
+    total = check.optional(check.length)(f"{function}: steps", steps)
+    epoch = check.optional(check.positive)(f"{function}: steps_per_epoch", steps_per_epoch)
+    return RunLength(total, epoch)
 
 
 def current_run() -> RunLength | None:

@@ -243,14 +243,9 @@ class History:
 
 
 def bare_row(step: int, score: float | None = None) -> Row:
-    head = {
-        "version": HISTORY_VERSION,
-        "step": step,
-        "epoch": None,
-        "seconds": None,
-        "score": score,
-    }
-    return head | {"losses": {}, "scores": {}, "values": {}, "rates": {}, "changes": []}
+    when = {"step": step, "epoch": None, "seconds": None}
+    empty: Row = {"losses": {}, "scores": {}, "values": {}, "rates": {}, "changes": []}
+    return {"version": HISTORY_VERSION, **when, "score": score, **empty}
 
 
 def _plain(value: object) -> object:

@@ -159,10 +159,8 @@ def _advised(config: Section, run: Run, file: str) -> Iterator[Located]:
             continue
         if problem.rule == "unknown-length":
             unknown.add(problem)
-        yield (
-            section,
-            problem._replace(advice=_advice(config, run, found, (section, problem), file)),
-        )
+        advice = _advice(config, run, found, (section, problem), file)
+        yield section, problem._replace(advice=advice)
 
 
 Located = tuple[str, Problem]

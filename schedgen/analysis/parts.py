@@ -190,15 +190,10 @@ def read_run(config: Section, steps_per_epoch: int | None = None, count: bool = 
     limits = {
         key: _limit(config, key, default if spacy else 0) for key, default in DEFAULTS.items()
     }
-    training = config.get("training")
-    config = {
-        **config,
-        "training": {**(training if isinstance(training, Mapping) else {}), **limits},
-    }
+    training = config["training"] if isinstance(config.get("training"), Mapping) else {}
+    config = {**config, "training": {**training, **limits}}
     length = counted_run(config) if count else SpacyRun(config, steps_per_epoch=steps_per_epoch)
-    if not spacy:
-        return Run(length)
-    return spacy_run(config, length)
+    return spacy_run(config, length) if spacy else Run(length)
 
 
 def spacy_run(config: Section, length: SpacyRun) -> Run:

@@ -87,9 +87,8 @@ def _plot_series(series: list[Series], steps: int | None, log: bool) -> Figure:
             function="plot",
         )
     figure = new_figure(8, 0.8 + 2.6 * len(panels))
-    for axes, (quantity, lines) in zip(
-        figure.subplots(len(panels), squeeze=False)[:, 0], panels.items(), strict=True
-    ):
+    column = figure.subplots(len(panels), squeeze=False)[:, 0]
+    for axes, (quantity, lines) in zip(column, panels.items(), strict=True):
         _draw(axes, quantity, lines, steps, log)
     if assumed := dict.fromkeys(each.assumed for each in series if each.assumed):
         figure.suptitle("\n".join(assumed), fontsize="small", wrap=True)
@@ -135,9 +134,8 @@ def _plot_runs(runs: list[State], log: bool) -> Figure:
         handles, labels, marker = [], [], "" if quantity == "rate" else "."
         for number, run in enumerate(runs):
             colour, best = f"C{number}", run["best"]
-            for (name, line), dashes in zip(
-                panels_of(run)[quantity].items(), cycle(_DASHES), strict=False
-            ):
+            lines = panels_of(run)[quantity]
+            for (name, line), dashes in zip(lines.items(), cycle(_DASHES), strict=False):
                 handles += axes.plot(*line, color=colour, linestyle=dashes, marker=marker)
                 mark = f"best {best['score']:.4f} at step {best['step']:,}" if best else "score"
                 labels.append(f"{run['run']}: {mark if quantity == 'score' else name}")

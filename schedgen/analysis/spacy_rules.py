@@ -68,10 +68,8 @@ def judge_config(config: Section, run: Run) -> Iterator[tuple[str, Problem]]:
 def _without_effect(config: Section) -> Iterator[tuple[str, Problem]]:
     for section, block in walk(config):
         for (name, key), default in _UNUSED.items():
-            if block.get("@schedules") == name and block.get(key, default) not in (
-                default,
-                str(default),
-            ):
+            is_set = block.get(key, default) not in (default, str(default))
+            if block.get("@schedules") == name and is_set:
                 message = f"thinc's {name} never reads {key} = {brief(block[key])}."
                 yield section, Problem("no-effect", message, f"Set {key} = {default}.")
     if entry(config, "training.optimizer.use_averages") is True:

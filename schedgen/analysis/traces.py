@@ -72,9 +72,8 @@ def trace(curve: Curve, total: int, *, limit: int = QUICK, lazy_limit: int = QUI
     """The first `total` steps, as far as the curve gives finite values. Past `limit`, a sample."""
     total = min(total, MAX_STEP + 1)
     if curve.lazy or total <= limit:
-        return _read(
-            curve, np.arange(float(min(total, lazy_limit if curve.lazy else total))), total
-        )
+        count = min(total, lazy_limit) if curve.lazy else total
+        return _read(curve, np.arange(float(count)), total)
     near = np.add.outer(boundaries(curve, total), np.arange(-2.0, 3.0)).ravel()
     spread = [np.linspace(0, total - 1, _SAMPLES), np.geomspace(1, total - 1, _SAMPLES)]
     samples = np.concatenate([np.arange(_SAMPLES), near, *spread])

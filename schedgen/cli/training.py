@@ -325,14 +325,8 @@ def _print_differences(found: list[spacy.Difference]) -> None:
         else:
             verdict = each.verdict.replace("no clear difference", "not clear")
             rows.append((each.score, *values, f"{each.low:+.4f} to {each.high:+.4f}", verdict))
-    header = (
-        "score",
-        "base",
-        "this",
-        "change",
-        "95% interval",
-        "config" if has_seeds else "this model",
-    )
+    judged = "config" if has_seeds else "this model"
+    header = "score", "base", "this", "change", "95% interval", judged
     print_table(header, rows, right=header[1:-1], wrap=0)
     if first.seconds and first.baseline_seconds:
         times = clock_time(first.seconds), clock_time(first.baseline_seconds)

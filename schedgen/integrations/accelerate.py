@@ -44,9 +44,8 @@ def per_update(accelerator: Accelerator, scheduler: Scheduler) -> _PerUpdate:
         accelerator: The run's `Accelerator`.
         scheduler: A `Scheduler` on the optimizer that `accelerator.prepare` returned.
     """
-    if not isinstance(scheduler, Scheduler) or not isinstance(
-        scheduler.optimizer, AcceleratedOptimizer
-    ):
+    optimizer = scheduler.optimizer if isinstance(scheduler, Scheduler) else None
+    if not isinstance(optimizer, AcceleratedOptimizer):
         raise ScheduleError(
             "give a Scheduler built on the optimizer that accelerator.prepare "
             "returned, and do not prepare the Scheduler itself.",

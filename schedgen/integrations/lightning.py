@@ -93,11 +93,8 @@ class StopCallback(Link, Callback):
         timers = [getattr(callback, "_duration", None) for callback in trainer.callbacks]
         is_unlimited = trainer.max_steps < 0 and trainer.max_epochs < 0
         run.adopt(length, next(filter(None, timers), None) if is_unlimited else None)
-        if (
-            was_by_epoch
-            and config.interval == "step"
-            and scheduler.last_epoch < trainer.global_step
-        ):
+        has_changed = was_by_epoch and config.interval == "step"
+        if has_changed and scheduler.last_epoch < trainer.global_step:
             scheduler.seek(trainer.global_step)  # the saved run stepped it once an epoch
         if run.reported_at is None:
             run.reported_at = trainer.global_step
@@ -158,10 +155,9 @@ class StopCallback(Link, Callback):
                 self.feed(scheduler, trainer.global_step, name or "", trainer.callback_metrics)
 
     def _hold(self, trainer: Trainer) -> None:
+        stoppers = [(each, each.patience) for each in trainer.early_stopping_callbacks]
         for scheduler in self._served(trainer):
-            self.hold(
-                scheduler, [(each, each.patience) for each in trainer.early_stopping_callbacks]
-            )
+            self.hold(scheduler, stoppers)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         served = self._served(trainer)

@@ -199,10 +199,8 @@ def attach(
         **others: The same for keys such as `weight_decay` and `beta1`.
     """
     _check_trainer(trainer)
-    given, options = (
-        {"schedule": schedule, **others},
-        read_options("attach", relative, budget, control),
-    )
+    given = {"schedule": schedule, **others}
+    options = read_options("attach", relative, budget, control)
     at_first = {name: getattr(trainer.args, name, None) for name in _REPLACED}
 
     # A subclass, not a patched method: under DeepSpeed the scheduler is built by a trainer's copy.

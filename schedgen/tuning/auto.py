@@ -35,10 +35,10 @@ def recipe(config: Config, gpu_id: int, is_trained: bool) -> Settings:
     if optimizer.get("@optimizers") in ("Adam.v1", "RAdam.v1", "SGD.v1"):
         values["training.optimizer.use_averages"] = True
         notes.append("the weights are averaged")
-    if pretrained_encoders(filled):
-        is_stock = _has(rate, _STOCK_FINE_TUNING) or rate == DEFAULT_RATE
-        if is_adam and is_stock and not is_trained and not any(component_blocks(filled)):
-            values |= _fine_tuning(config, rate, gpu_id, notes)
+    is_stock = is_adam and (_has(rate, _STOCK_FINE_TUNING) or rate == DEFAULT_RATE)
+    is_new = pretrained_encoders(filled) and not is_trained
+    if is_stock and is_new and not any(component_blocks(filled)):
+        values |= _fine_tuning(config, rate, gpu_id, notes)
     batcher = entry(filled, "training.batcher.@batchers", "spacy.batch_by_words.v1")
     if "batch_by_words" in batcher and _has(entry(filled, SIZE_SECTION, STOCK_SIZE), STOCK_SIZE):
         values[SIZE_SECTION] = STOCK_SIZE | {"stop": _BATCH}
@@ -66,9 +66,8 @@ def _fine_tuning(config: Config, rate: object, gpu_id: int, notes: list[str]) ->
     scales = found.scales()
     notes.append(f"the peak rate is {peak:g}")
     notes += [f"{name.removeprefix('scale:')}'s is {peak * by:.2g}" for name, by in scales.items()]
-    block = (
-        rate | {"initial_rate": peak}
-        if isinstance(rate, dict)
-        else warmup(peak, ENDLESS_WARMUP).to_config()
-    )
+    if isinstance(rate, dict):
+        block = rate | {"initial_rate": peak}
+    else:
+        block = warmup(peak, ENDLESS_WARMUP).to_config()
     return values_for(config, {"rate": block, **scales}, None)

@@ -11,7 +11,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._config.files import PathLike, check_output, import_code, read_text
 from .._config.reading import RATE_SECTION, Section, entry, parse_text, read_config
@@ -41,9 +41,6 @@ from ..integrations.spacy.training.loop import (
     setting_up,
 )
 from ..recipes import inverse_sqrt
-
-if TYPE_CHECKING:
-    pass
 
 Settings = dict[str, Any]
 
@@ -139,10 +136,7 @@ _RIVALS = {"scale": "learn_rate", "learn_rate": "scale"}  # a component takes on
 
 
 def rate_block(
-    peak: float,
-    total_steps: int | str | None,
-    shape: str = "warmup_linear",
-    warmup: float = WARMUP,
+    peak: float, total_steps: int | str | None, shape: str = "warmup_linear", warmup: float = WARMUP
 ) -> Settings:
     """The block of a warmup and a decay. `warmup` is a fraction of the run."""
     if total_steps is None:  # a run with no end has nothing to decay towards

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# These were fitted to the measurements in docs/measurements.md.
 STEPS, START, END = 200, 1e-6, 100.0  # 25 updates a decade, from under Adam's rates to over SGD's
 COARSE_STEPS = 80  # for a pretrained encoder in `tune` and `--auto`, as it is slow
 NEW_LAYERS = 0.1  # on a frozen encoder they tolerate a far higher rate than is good for them

@@ -74,10 +74,8 @@ class Space:
             kind = name.partition(":")[0]
             if _SEARCH_OF.get(kind, kind) in names and (kind in _BOUNDS or value):
                 found.add(_SEARCH_OF.get(kind, kind))
-                self._ranges[name] = _BOUNDS.get(kind) or (
-                    value / _REACH[kind],
-                    value * _REACH[kind],
-                )
+                reach = _REACH.get(kind, 1)
+                self._ranges[name] = _BOUNDS.get(kind) or (value / reach, value * reach)
         if lacking := [name for name in required if name not in found]:
             raise ScheduleError(
                 f"search has {lacking[0]!r}, which this config does not set to a plain number "

@@ -26,8 +26,6 @@ from .config import DEFAULTS, updates_of
 
 if TYPE_CHECKING:
     from confection import Config
-
-if TYPE_CHECKING:
     from spacy.language import Language
 
 _EXACT_EPOCHS = 20  # these are batched one by one

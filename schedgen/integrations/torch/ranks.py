@@ -74,12 +74,9 @@ class Ranks:
 
     def _meet(self, seconds: float) -> None:
         """A collective call that only the first rank makes would wait for ever."""
-        distributed = torch.distributed
-        store, key = (
-            distributed.distributed_c10d._get_default_store(),
-            f"schedgen/{next(_meetings)}",
-        )
-        if store.add(key, 1) == distributed.get_world_size():
+        store = torch.distributed.distributed_c10d._get_default_store()
+        key = f"schedgen/{next(_meetings)}"
+        if store.add(key, 1) == torch.distributed.get_world_size():
             store.set(f"{key}/all", "")
         try:
             if self.is_first():  # the others may have to wait long while it evaluates

@@ -265,9 +265,8 @@ class Scheduler(LRScheduler):
         """All its progress and the base rates, as plain types. The shapes stay in your code."""
         run = self.run
         run.groups.write(run.groups.values)
-        control = run.controller.state_dict(
-            with_clock=bool(run.controller.limits.budget or run.folder)
-        )
+        has_clock = bool(run.controller.limits.budget or run.folder)
+        control = run.controller.state_dict(with_clock=has_clock)
         rest = {"control": control, "reported_at": run.reported_at}
         return checkpoint.dump(run.running, run.groups, self.last_epoch, rest)
 
@@ -379,10 +378,9 @@ def read_options(
 ) -> Options:
     """Check the options. The control folder is marked as a run's, so that it takes requests."""
     if isinstance(steps, str) and "epoch" in steps:
+        epochs = given_run(function, None, steps_per_epoch) or RunLength()
         with locating(function=function):
-            steps = steps_of(
-                "steps", steps, given_run(function, None, steps_per_epoch) or RunLength()
-            )
+            steps = steps_of("steps", steps, epochs)
     run = given_run(function, steps, steps_per_epoch) or RunLength()
     relative = check.flag(f"{function}: relative", relative)
     seconds = None if budget is None else check.duration(f"{function}: budget", budget)

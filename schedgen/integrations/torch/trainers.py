@@ -129,7 +129,6 @@ class LightningRun(RunLength):
 class Link:
     """What a trainer's callback does for a scheduler, whatever the framework."""
 
-    metric: str | None = None  # as the user has named it
     configuring: FrameType | None = None
     wait_count = ""  # the attribute in which the framework's early stopping counts its misses
 

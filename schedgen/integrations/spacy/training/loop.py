@@ -289,9 +289,8 @@ class Loop:
         progress.step += 1
         frozen, dropout = training["frozen_components"], training["dropout"]
         if training["before_update"]:
-            training["before_update"](
-                nlp, {"step": progress.step, "epoch": self.batches.place.epoch}
-            )
+            where = {"step": progress.step, "epoch": self.batches.place.epoch}
+            training["before_update"](nlp, where)
         drop = next(dropout) if isinstance(dropout, Iterator) else dropout
         for part in subdivide_batch(batch, training["accumulate_gradient"]):
             nlp.update(

@@ -112,9 +112,7 @@ class Runner:
         loop, options = self.loop, self.start.options
         for name in loop.nlp.component_names:
             if Path(name).name != name:
-                problem = (
-                    f"the component {name!r} cannot be saved, as no folder can have that name."
-                )
+                problem = f"no folder can be named {name!r}, so that component cannot be saved."
                 raise ScheduleError(f"{problem} Rename it.", section="nlp")
         if not loop.live.rates and (options.is_open_ended or options.auto):
             raise ScheduleError(
@@ -167,11 +165,8 @@ class Runner:
         loop, progress = self.loop, self.loop.progress
         if self.start.is_here and not self.has_ended and not loop.live.cooling:
             self._check_budget(2 * self.clock.longest)
-        if self.start.options.to_beat is not None:
-            print(
-                f"The old model scores {self.start.options.to_beat:.4f} on this dev set.",
-                flush=True,
-            )
+        if (to_beat := self.start.options.to_beat) is not None:
+            print(f"The old model scores {to_beat:.4f} on this dev set.", flush=True)
         log_step, finalize = self._logger()
         try:
             with caught_signals() as caught, self._divergence():
@@ -190,9 +185,8 @@ class Runner:
             finalize()
         scores = [(step, float(score)) for score, step in progress.results]
         stopped_by = None if self.has_ended else caught[0]
-        more = loop.live.changes, self.start.options.to_beat
-        updates = progress.step - self._first
-        return Outcome(self.folder.name, progress.step, updates, scores, stopped_by, *more)
+        step, updates, changes = progress.step, progress.step - self._first, loop.live.changes
+        return Outcome(self.folder.name, step, updates, scores, stopped_by, changes, to_beat)
 
     def _end(self, log_step: Callable[[Info | None], None]) -> None:
         """Evaluate the last step of a run that has ended, and save what is not saved yet."""
@@ -257,10 +251,8 @@ class Runner:
             self.clock.longest = loop.progress.seconds + self.clock.used - began
         if self._logs:
             self._logs.write(self._rows)
-        return info | {
-            "output_path": str(self.folder.name / LAST),
-            "status": self.controller.status(),
-        }
+        last = str(self.folder.name / LAST)
+        return info | {"output_path": last, "status": self.controller.status()}
 
     def _save(self, is_best: bool = False) -> None:
         loop, control = self.loop, self.controller.state_dict()
@@ -292,9 +284,8 @@ class Runner:
     def _note_texts(self) -> None:
         options = self.start.options
         source = options.source or (options.origin or [None])[0]
-        texts = text_hashes(self.loop.batches.examples) | (
-            trained_on(Path(source)) if source else set()
-        )
+        earlier = trained_on(Path(source)) if source else set()
+        texts = text_hashes(self.loop.batches.examples) | earlier
         with contextlib.suppress(OSError):  # `compare` can do without
             np.save(self.folder.path / TEXTS, np.array(sorted(texts), np.uint64))
 
@@ -414,9 +405,8 @@ class ConsoleLogs:
         ]
         self.files: dict[Path, dict[int, str]] = {}  # each one's lines, by step
         for _, block in walk(self.logger):
-            if str(block.get("@loggers")).startswith("spacy.ConsoleLogger.") and block.get(
-                "output_file"
-            ):
+            is_table = str(block.get("@loggers")).startswith("spacy.ConsoleLogger.")
+            if is_table and block.get("output_file"):
                 path, block["output_file"] = Path(block["output_file"]), None
                 lines = self.files[path] = {}
                 text = read_text(path) if path.exists() else ""

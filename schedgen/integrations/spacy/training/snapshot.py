@@ -31,8 +31,6 @@ from .saving import LAST, RAW
 
 if TYPE_CHECKING:
     from confection import Config
-
-if TYPE_CHECKING:
     from spacy.language import Language
     from spacy.training import Example
     from thinc.api import Optimizer

@@ -113,9 +113,8 @@ def _plan(
     if job.step is not None:
         raise ScheduleError("--step is for continuing a checkpoint. Leave it out.")
     if config is not None:
-        return replace(
-            job, config=read_spacy_config(config, job.overrides), inputs=(config,)
-        ), output
+        read = read_spacy_config(config, job.overrides)
+        return replace(job, config=read, inputs=(config,)), output
     if job.options.source is None:
         raise ScheduleError("got no config. Name one, or a run to --resume, or pass --from.")
     return _with_config_of_source(job, Path(job.options.source)), output
@@ -341,9 +340,8 @@ def _continued(job: _Job, folder: OutputFolder) -> Iterator[Runner]:
             source = replace(snapshot.read(before), control=saved.control) if rewinds else saved
             start = _restore(config, options, source, job.gpu_id, snapshot.OTHER_RUN)
         best = before.with_name("model-best") if rewinds else None
-        runner = _runner(
-            replace(start, is_extended=is_longer, best=best, is_here=True), folder, job
-        )
+        start = replace(start, is_extended=is_longer, best=best, is_here=True)
+        runner = _runner(start, folder, job)
         if changed and runner.has_ended and not rewinds:
             raise other_run
         yield runner

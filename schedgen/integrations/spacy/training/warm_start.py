@@ -124,9 +124,8 @@ def _initialize(nlp: Language, names: list[str]) -> None:
     for name in [name for name in names if hasattr(nlp.get_pipe(name), "initialize")]:
         (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
         count = 100 if config["training"]["max_epochs"] < 0 else None
-        settings = registry.resolve({"own": config["initialize"]["components"].get(name, {})})[
-            "own"
-        ]
+        block = config["initialize"]["components"].get(name, {})
+        settings = registry.resolve({name: block})[name]
         pipe: Any = nlp.get_pipe(name)
         pipe.initialize(lambda c=corpus, n=count: itertools.islice(c(nlp), n), nlp=nlp, **settings)
         nlp._link_components()
@@ -456,10 +455,8 @@ def begin_branch(runner: Runner, steps: str | None) -> None:
         )
     for section in (*live.rates, *live.scales):
         component = section.split(".")[-2]
-        start, end = (
-            rates["learn_rate" if section == RATE_SECTION else f"{component}_learn_rate"],
-            0.0,
-        )
+        column = "learn_rate" if section == RATE_SECTION else f"{component}_learn_rate"
+        start, end = rates[column], 0.0
         if section in live.scales:  # it holds, so that the rate falls with the optimizer's
             start = end = start / (rates["learn_rate"] or math.inf)
         fall = {"steps": count, "start": float(start), "end": float(end), "shape": "linear"}
