@@ -16,7 +16,7 @@ import numpy as np
 import spacy
 from runs import FOLDER, corpus, schedgen, setup, write
 
-from schedgen.integrations.spacy.training import comparing
+from schedgen.integrations.spacy.training import comparing, scoring
 
 
 def memory(pid):
@@ -45,11 +45,9 @@ def splits(config):
     """Every way to split ten seeds into two groups of five. Each model is scored once."""
     schedgen("train", config, "-o", FOLDER / "ten", "--seeds", 10, "--jobs", 2, "--resume")
     models, rows = sorted((FOLDER / "ten").glob("*/model-best")), []
-    test = comparing.TestSet(corpus("report"), models, gold_preproc=True)
+    test = scoring.TestSet(corpus("report"), models, gold_preproc=True)
     for nlp in map(spacy.load, models):
-        rows.append(
-            comparing.Predictions(nlp, test.documents(nlp)).keep(["tag_acc"]).rows["tag_acc"]
-        )
+        rows.append(scoring.Predictions(nlp, test.documents(nlp)).keep(["tag_acc"]).rows["tag_acc"])
     groups = [[0, *others] for others in itertools.combinations(range(1, 10), 4)]
     found = [
         comparing.interval(np.array(rows)[group], np.delete(rows, group, 0)) for group in groups

@@ -12,7 +12,7 @@ from support import ROOT
 
 import schedgen as sg
 from schedgen.integrations.spacy import compare, train
-from schedgen.integrations.spacy.training import comparing
+from schedgen.integrations.spacy.training import comparing, scoring
 
 spacy = pytest.importorskip("spacy")
 
@@ -40,7 +40,7 @@ def runs(tmp_path_factory):
 def evaluated(run, data):
     from spacy.cli.evaluate import evaluate
 
-    return comparing.flat(evaluate(str(run / "model-best"), data))
+    return scoring.flat(evaluate(str(run / "model-best"), data))
 
 
 @pytest.mark.slow
@@ -56,7 +56,7 @@ def test_the_scores_are_spacy_evaluates_and_each_pipeline_runs_once(runs, monkey
     ]
     wanted, calls, pipe = [evaluated(run, data) for run in (short, long)], [], spacy.Language.pipe
     monkeypatch.setattr(spacy.Language, "pipe", lambda *a, **k: calls.append(1) or pipe(*a, **k))
-    monkeypatch.delattr(comparing.Predictions, "_without")  # these are all counted
+    monkeypatch.delattr(scoring.Predictions, "_without")  # these are all counted
     for found in compare(short, long, data=data, scores=names):
         assert [found.baseline_value, found.value] == [each[found.score] for each in wanted]
         assert found.low <= found.difference <= found.high
@@ -219,9 +219,7 @@ def test_classifiers_are_scored_on_the_same_labels(tmp_path):
 def test_a_score_that_few_documents_differ_in_gets_no_verdict():
     def side(moved):
         marks = [(1, float(i < moved)) for i in range(100)]
-        run = comparing.Scored(
-            ["auc"], 100, {"auc": np.full(31, 0.5 + moved / 100)}, {"auc": marks}
-        )
+        run = scoring.Scored(["auc"], 100, {"auc": np.full(31, 0.5 + moved / 100)}, {"auc": marks})
         return comparing._Side("", [Path("absent")], False, [run])
 
     verdicts = [

@@ -405,7 +405,7 @@ def test_paths_stay_text(config, tmp_path):
     assert "Finished" in follow(done.stdout).stdout and len(history("a\u3000b\tc")) == 3
     assert train("a\u3000b\tc", resume=True, overrides={"training.max_steps": 11}).updates == 1
     write_varied(tmp_path, {"nlp.pipeline": ["a/b"], "components": {"a/b": {"factory": "tagger"}}})
-    assert "no folder can have that name" in command("train", config, "-o", "run").stderr
+    assert "no folder can be named" in command("train", config, "-o", "run").stderr
 
 
 def test_a_printed_command_suits_the_shell(monkeypatch):

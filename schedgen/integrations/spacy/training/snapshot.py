@@ -10,7 +10,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,21 +23,19 @@ from ...._core.state import State
 from ...._run.control import read_control
 from ....errors import ScheduleError, describe_error, explained, locating
 from .. import random_state
-from ..callbacks import Key, nodes, torch_modules
+from ..callbacks import nodes
 from ..config import load_filled
 from ..length import SpacyRun
+from . import tensors
 from .loop import Loop, Place, Tally, plain_overrides
 from .saving import LAST, RAW
 
 if TYPE_CHECKING:
     from confection import Config
-    from spacy.language import Language
     from spacy.training import Example
-    from thinc.api import Optimizer
 
 VERSION = 3
 
-Arrays = dict[str, Any]
 
 START_AGAIN = "Pass --force alone to start again."
 OTHER_RUN = "Change that back, name another folder, or add --force."
@@ -82,7 +80,7 @@ class Snapshot:
     """A state file's contents. All but `path` and `arrays` are the keys of its JSON."""
 
     path: Path
-    arrays: Arrays
+    arrays: tensors.Arrays
     config: str  # as given, with the overrides
     identity: State
     options: Options
@@ -192,16 +190,16 @@ def write(path: Path, loop: Loop, **entries: object) -> None:
         "used": loop.used,
         "next": loop.live.columns(),
         "epochs": list(loop.length.counted.items()),
-        "counts": dump_counts(nlp, optimizer),
+        "counts": tensors.dump_counts(nlp, optimizer),
         "radam": getattr(optimizer, "_radam_buffer", None),
         "performance": nlp.meta.get("performance", {}),
-        "unseen": dump_unseen(nlp),
+        "unseen": tensors.dump_unseen(nlp),
         "out_of_epochs": loop.out_of_epochs,
         **entries,
     }
-    arrays = dump_weights(nlp, optimizer)
+    arrays = tensors.dump_weights(nlp, optimizer)
     if loop.training["annotating_components"] and loop.batches.examples:
-        arrays |= dump_annotations(loop.batches.examples)
+        arrays |= tensors.dump_annotations(loop.batches.examples)
     text = json.dumps(state, default=lambda value: value.tolist())
     np.savez(path, json=np.frombuffer(text.encode(), np.uint8), **arrays)
 
@@ -218,10 +216,10 @@ def restore(loop: Loop, saved: Snapshot, advice: str) -> State:
                     f"was saved with another {what}, so it cannot be continued. {advice}"
                 )
         _load_components(loop, saved.path.with_name(LAST))
-        load_weights(loop.nlp, loop.optimizer, saved.arrays, saved.counts)
-        load_unseen(loop.nlp, saved.unseen)
+        tensors.load_weights(loop.nlp, loop.optimizer, saved.arrays, saved.counts)
+        tensors.load_unseen(loop.nlp, saved.unseen)
         if "annotations" in saved.arrays:
-            load_annotations(loop.batches.examples, saved.arrays)
+            tensors.load_annotations(loop.batches.examples, saved.arrays)
         if saved.radam:
             loop.optimizer._radam_buffer = saved.radam
         loop.progress, loop.nlp.meta["performance"] = saved.progress, saved.performance
@@ -282,112 +280,8 @@ def warn_of_jumps(loop: Loop, saved: Snapshot) -> None:
             )
 
 
-_TABLES = ("mom1", "mom2", "averages")
-_ANNOTATIONS: list[int | str] = [
-    *("TAG", "POS", "MORPH", "LEMMA", "HEAD", "DEP", "SENT_START"),
-    *("ENT_IOB", "ENT_TYPE", "ENT_KB_ID", "ENT_ID"),
-]
-
-
-def _thinc_parameters(nlp: Language) -> Iterator[tuple[str, Any, str]]:
-    for component, pipe in nlp.pipeline:
-        for place, node in enumerate(nodes(pipe)):
-            for name in filter(node.has_param, node.param_names):
-                yield f"{component}/{place}/{name}", node, name
-
-
-def _torch_tensors(nlp: Language) -> Iterator[tuple[str, Key, Any]]:
-    for component, pipe in nlp.pipeline:
-        for place, (shim, module) in enumerate(torch_modules(pipe)):
-            for name, tensor in module.state_dict().items():
-                yield f"{component}/torch{place}/{name}", (shim.id, name), tensor
-
-
-def _keys(nlp: Language) -> dict[str, Key]:
-    thinc = {label: (node.id, name) for label, node, name in _thinc_parameters(nlp)}
-    return thinc | {label: key for label, key, _ in _torch_tensors(nlp)}
-
-
-def _on_cpu(array: Any) -> Any:
-    return array if isinstance(array, np.ndarray) else array.get()
-
-
-def dump_weights(nlp: Language, optimizer: Optimizer) -> Arrays:
-    """The optimizer's tables and the raw weights, of which `model-last` may hold averages."""
-    arrays = {
-        f"weights/{label}": _on_cpu(node.get_param(name))
-        for label, node, name in _thinc_parameters(nlp)
-    }
-    for label, _, tensor in _torch_tensors(nlp):
-        exact = tensor.float() if "bfloat16" in str(tensor.dtype) else tensor  # numpy has none
-        arrays[f"weights/{label}"] = exact.cpu().numpy()
-    keys = _keys(nlp)
-    for table in _TABLES:
-        held = getattr(optimizer, table, None) or {}
-        arrays |= {f"{table}/{label}": _on_cpu(held[k]) for label, k in keys.items() if k in held}
-    return arrays
-
-
-def dump_counts(nlp: Language, optimizer: Optimizer) -> dict[str, int]:
-    counts = getattr(optimizer, "nr_update", {})
-    return {label: counts[key] for label, key in _keys(nlp).items() if key in counts}
-
-
-def load_weights(
-    nlp: Language, optimizer: Optimizer, arrays: Arrays, counts: Mapping[str, int]
-) -> None:
-    from thinc.api import get_current_ops
-
-    def saved(label: str, shape: Any) -> Any:
-        array = arrays.get(f"weights/{label}")
-        if array is None or array.shape != tuple(shape):
-            raise ScheduleError(f"the saved weights do not fit this pipeline at {label}.")
-        return array
-
-    for label, node, name in _thinc_parameters(nlp):
-        node.set_param(name, node.ops.asarray(saved(label, node.get_param(name).shape)))
-    for label, _, tensor in _torch_tensors(nlp):
-        tensor.copy_(tensor.new_tensor(saved(label, tensor.shape)))
-    # On a GPU, some of a parser's layers stay on the CPU.
-    own_ops = {label: node.ops for label, node, _ in _thinc_parameters(nlp)}
-    for label, key in _keys(nlp).items():
-        ops = own_ops.get(label) or get_current_ops()
-        for table in _TABLES:
-            if f"{table}/{label}" in arrays:
-                getattr(optimizer, table)[key] = ops.asarray(arrays[f"{table}/{label}"])
-        if label in counts:
-            optimizer.nr_update[key] = counts[label]
-
-
-def _with_unseen_classes(nlp: Language) -> dict[str, set[int]]:
-    """A parser or an NER masks a new label's moves until they have had a gradient."""
-    attrs = {name: nodes(pipe)[0].attrs for name, pipe in nlp.pipeline if nodes(pipe)}
-    return {name: own["unseen_classes"] for name, own in attrs.items() if "unseen_classes" in own}
-
-
-def dump_unseen(nlp: Language) -> dict[str, list[int]]:
-    return {name: sorted(map(int, classes)) for name, classes in _with_unseen_classes(nlp).items()}
-
-
-def load_unseen(nlp: Language, saved: Mapping[str, list[int]]) -> None:
-    for name in _with_unseen_classes(nlp).keys() & saved.keys():
-        nodes(nlp.get_pipe(name))[0].attrs["unseen_classes"] = set(saved[name])
-
-
-def dump_annotations(examples: list[Example]) -> Arrays:
-    """What annotating components have written on the examples. It stays for later epochs."""
-    return {"annotations": np.concatenate([e.predicted.to_array(_ANNOTATIONS) for e in examples])}
-
-
-def load_annotations(examples: list[Example], arrays: Arrays) -> None:
-    ends = np.cumsum([len(example.predicted) for example in examples])
-    for example, rows in zip(examples, np.split(arrays["annotations"], ends[:-1]), strict=True):
-        if not np.array_equal(rows, example.predicted.to_array(_ANNOTATIONS)):
-            example.predicted.from_array(_ANNOTATIONS, rows)  # type: ignore[arg-type]
-
-
 _STREAM_SAMPLE = 100  # examples that identify a streamed corpus
-_LABELS = ["ORTH", *_ANNOTATIONS[:6], "ENT_IOB", "ENT_TYPE"]
+_LABELS = ["ORTH", *tensors.ANNOTATIONS[:6], "ENT_IOB", "ENT_TYPE"]
 _MORE: list[int | str] = ["SENT_START", "ENT_KB_ID", "ENT_ID", "SPACY", "NORM"]
 
 

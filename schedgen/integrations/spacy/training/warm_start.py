@@ -5,9 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import warnings
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +25,7 @@ from ..config import SIZE_SECTION, component_blocks, load_filled, logger_options
 from ..length import SpacyRun
 from ..loggers import last_step, load_position
 from . import snapshot
+from .labels import add_labels
 from .loop import Loop
 from .runner import Runner, Start
 from .saving import BEFORE, BEST, LAST, STATE, seed_runs, text_hashes, trained_on
@@ -35,14 +34,11 @@ from .snapshot import Options, Snapshot, identify
 if TYPE_CHECKING:
     from confection import Config
     from spacy.language import Language
-    from spacy.tokens import Doc
-    from spacy.training import Example
 
 WARMUP_STEPS = 100
 """Adam's moments start afresh, and its first steps at the full rate would shake every weight."""
 
 _SHARED = 0.02  # of a dev set. Short texts such as "Thanks!" are in both sets by chance
-_EXPECTED = 3  # a new tag that a dev set would hold fewer times may be missing from it by chance
 
 
 def find_pipeline(name: PathLike) -> Path:
@@ -184,147 +180,6 @@ def _warming_up(nlp: Language, options: Options) -> Section:
     written = options.added.get(RATE_SECTION, entry(nlp.config, RATE_SECTION, rate))
     block = {"@schedules": "schedgen.warmup.v1", "steps": WARMUP_STEPS, "overlap": True}
     return {RATE_SECTION: block | {"schedule": written}}
-
-
-def add_labels(
-    nlp: Language, examples: list[Example], dev: list[Example], names: list[str]
-) -> None:
-    """Add what `examples` have to the components `names`, and warn of what they lack."""
-    for name in names:
-        pipe: Any = nlp.get_pipe(name)
-        kind, known = nlp.get_pipe_meta(name).factory, list(getattr(pipe, "labels", ()))
-        found = Counter(label for each in examples for label in _labels(kind, pipe, each.reference))
-        if kind == "trainable_lemmatizer":
-            pipe._labels_from_data(lambda: examples)  # its labels are edits, which tell nothing
-            _widen(name, pipe, len(known))
-        elif found:
-            new = sorted(found.keys() - set(known))
-            scored = {label for each in dev for label in _labels(kind, pipe, each.reference)}
-            is_token_label = kind.endswith(("tagger", "morphologizer", "parser"))
-            least = _EXPECTED * len(examples) / max(len(dev), 1) if is_token_label else 0
-            if lacking := [label for label in new if label not in scored and found[label] > least]:
-                raise ScheduleError(
-                    f"is to learn {brief(lacking)}, but the dev set has no such label, so "
-                    "model-best would be a model that lacks it. Give a dev set that has it, with "
-                    "--paths.dev.",
-                    section=f"components.{name}",
-                )
-            _add(name, kind, pipe, examples, new)
-            plain = {label for label in known if "||" not in label} - {"dep", "ROOT"}
-            if missing := sorted(plain - found.keys()):
-                warnings.warn(
-                    f"the new data has no {brief(missing)}, so {name!r} will forget "
-                    f"{'it' if len(missing) == 1 else 'them'}. Train on the old data too.",
-                    stacklevel=2,
-                )
-
-
-def _labels(kind: str, pipe: Any, gold: Doc) -> Iterator[str]:
-    if kind == "tagger":
-        yield from (token.tag_.removeprefix(pipe.cfg["neg_prefix"]) for token in gold if token.tag_)
-    elif kind == "morphologizer":
-        for token in [token for token in gold if token.has_morph() or token.pos_]:
-            features = token.morph.to_dict() | ({"POS": token.pos_} if token.pos_ else {})
-            yield gold.vocab.strings[gold.vocab.morphology.add(features)]
-    elif kind in ("ner", "beam_ner"):
-        yield from (span.label_ for span in gold.ents)
-    elif kind in ("parser", "beam_parser"):
-        yield from (token.dep_ for token in gold if token.dep_)
-    elif kind.startswith("spancat"):
-        yield from (span.label_ for span in gold.spans.get(pipe.key, ()))
-    elif kind.startswith("textcat"):
-        yield from gold.cats
-
-
-def _add(name: str, kind: str, pipe: Any, examples: list[Example], new: list[str]) -> None:
-    count = len(pipe.labels)
-    if hasattr(pipe, "moves"):
-        old_moves = pipe.moves.n_moves
-        options = {
-            "min_freq": pipe.cfg["min_action_freq"],
-            "learn_tokens": pipe.cfg["learn_tokens"],
-        }
-        for action, labels in pipe.moves.get_actions(examples=examples, **options).items():
-            for label in sorted(labels):
-                pipe.vocab.strings.add(label)
-                pipe.moves.add_action(action, label)
-        pipe._resize()
-        _start_as_the_mean(pipe, old_moves)
-    elif kind.startswith("textcat"):
-        if new and not pipe.is_resizable:
-            raise _refusal(name, f"{brief(new)}: its architecture cannot be resized")
-        for label in new:
-            pipe.add_label(label)
-        for node in [node for node in pipe.model.walk() if new and node.has_param("b")]:
-            # spaCy gives a new label a bias of -5000, from which it would never rise.
-            bias = node.get_param("b")
-            bias[count:] = node.ops.xp.where(bias[count:] < -1000, bias[:count].min(), bias[count:])
-    elif new:
-        for label in new:
-            pipe.vocab.strings.add(label)
-            if kind == "morphologizer":
-                _add_features(pipe, label)
-            else:
-                pipe.cfg["labels"].append(label)
-        _widen(name, pipe, count)
-
-
-def _start_as_the_mean(pipe: Any, count: int) -> None:
-    """Give each move from `count` on the mean weights of its kind: B-NEW those of B-PER and B-LOC.
-
-    It then knows where an entity begins and ends, and is learnt sooner than from spaCy's zeros.
-    A mean never beats the best of its kind, so the predictions stay as they were.
-    """
-    model = pipe.model
-    has_upper = model.attrs["has_upper"]
-    layer = model.get_ref("upper" if has_upper else "lower")
-    axes = {"W": 0, "b": 0} if has_upper else {"W": 1, "b": 0, "pad": 2}  # that count the moves
-    moves = [pipe.moves.get_class_name(i).partition("-") for i in range(pipe.moves.n_moves)]
-    for new, (kind, _, _) in enumerate(moves[count:], count):
-        if alike := [i for i, move in enumerate(moves[:count]) if move[0] == kind and move[2]]:
-            for key, axis in axes.items():
-                rows = layer.get_param(key).swapaxes(0, axis)
-                rows[new] = rows[alike].mean(0)
-            model.attrs["unseen_classes"].discard(new)
-
-
-def _add_features(pipe: Any, label: str) -> None:
-    from spacy.morphology import Morphology
-    from spacy.parts_of_speech import IDS
-
-    features = Morphology.feats_to_dict(label)
-    pipe.cfg["labels_pos"][label] = int(IDS[features.pop("POS", "")])
-    pipe.cfg["labels_morph"][label] = pipe.vocab.strings[pipe.vocab.morphology.add(features)]
-
-
-def _widen(name: str, pipe: Any, count: int) -> None:
-    """Give the output layer a row for each label from `count` on, which starts out unlikely.
-
-    A span classifier's row for "no label" stays the last.
-    """
-    if not (more := len(pipe.labels) - count):
-        return
-    model = pipe.model
-    refs = (model.get_ref(ref) for ref in ("output_layer", "scorer") if model.has_ref(ref))
-    output = next(refs, model)
-    layers = [node for node in output.walk() if node.has_param("W") and node.has_param("b")]
-    if len(layers) != 1:
-        raise _refusal(name, "new labels: its output is not a single layer")
-    xp, weights, bias = layers[0].ops.xp, layers[0].get_param("W"), layers[0].get_param("b")
-    rows = {"W": xp.zeros((more, weights.shape[1]), "f"), "b": xp.full(more, bias.min(), "f")}
-    for key, old in (("W", weights), ("b", bias)):
-        layers[0].set_param(key, xp.concatenate([old[:count], rows[key], old[count:]]))
-    for node in dict.fromkeys([model, *output.walk()]):
-        if node.has_dim("nO") and node.get_dim("nO") == len(bias):
-            node._dims["nO"] = len(bias) + more  # `set_dim` refuses a layer that has weights
-
-
-def _refusal(name: str, what: str) -> ScheduleError:
-    return ScheduleError(
-        f"cannot take {what}. Give it another name in the config, so that it starts afresh, or "
-        "leave out --from.",
-        section=f"components.{name}",
-    )
 
 
 ONLY_THE_MODEL = "To go on from a model alone, name a copy of {}/model-best, with --step."
