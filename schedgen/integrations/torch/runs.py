@@ -266,8 +266,8 @@ class TorchRun:
         if history is not None and self.controller.leads:
             last = self._rates_at(np.array([max(step - 1, 0.0)]))
             values = {name: rates[0] for name, rates in last.items()}
-            changes = self.running.changes
-            history.append(history.row(step, self.clock.used, changes, values=values, **entries))
+            used, changes = self.clock.used, self.running.changes
+            history.append(history.row(step, used, changes, None, values=values, **entries))
 
     def _rates_at(self, steps: Array) -> dict[str, Array]:
         """Each schedule's rate. One for all groups is given for the group that has the highest."""
