@@ -421,8 +421,9 @@ def test_a_long_run_is_sampled_in_little_memory():
     found = check(config(rate, max_steps=steps))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 6e7 and "at step 12,345,678" in found[0].message
-    assert "coverage" not in [finding.rule for finding in found]
+    messages = {finding.rule: finding.message for finding in found}
+    assert peak < 6e7 and "at step 12,345,678" in messages["negative-rate"]
+    assert "of 20,000,000 steps" in messages["coverage"]
 
 
 def test_a_cooldown_on_a_plateau_needs_no_length_and_our_trainer_lets_it_end():
