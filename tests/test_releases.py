@@ -204,10 +204,18 @@ def test_a_distributed_checkpoint_goes_on(torch, case):
     assert_goes_on(scheduler, case)
 
 
+@pytest.fixture
+def now(monkeypatch):
+    """A clock that only the test moves."""
+    seconds = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: seconds[0])
+    return seconds
+
+
 @pytest.mark.slow
 @each("budgets")
 @pytest.mark.parametrize("form", ["state", "pickle"])
-def test_a_scheduler_under_a_budget_goes_on(torch, case, form):
+def test_a_scheduler_under_a_budget_goes_on(torch, case, form, now):
     if form == "pickle":
         scheduler = unpickled()
     else:
@@ -216,7 +224,7 @@ def test_a_scheduler_under_a_budget_goes_on(torch, case, form):
     rates = scheduler.get_last_lr()
     while not scheduler.finished:
         assert len(rates) < 2000, "it has overrun its budget"
-        time.sleep(0.002)
+        now[0] += 0.002
         scheduler.optimizer.step()
         scheduler.step()
         rates += scheduler.get_last_lr()
@@ -225,7 +233,7 @@ def test_a_scheduler_under_a_budget_goes_on(torch, case, form):
 
 @pytest.mark.slow
 @each("lightning_runs")
-def test_a_lightning_run_under_a_budget_goes_on(torch, case):
+def test_a_lightning_run_under_a_budget_goes_on(torch, case, now):
     lightning = pytest.importorskip("lightning", reason="needs the extra test-torch")
     from schedgen.integrations.lightning import StopCallback, per_update
     from schedgen.integrations.torch import Scheduler
@@ -239,7 +247,7 @@ def test_a_lightning_run_under_a_budget_goes_on(torch, case):
 
         def training_step(self, batch):
             rates.extend(self.lr_schedulers().get_last_lr())
-            time.sleep(0.002)
+            now[0] += 0.003
             return self.weight.square().sum()
 
         def configure_optimizers(self):
@@ -325,11 +333,12 @@ def test_a_stopped_run_is_shown(case):
 
 @pytest.mark.slow
 @each("budget_runs")
-def test_a_run_under_a_budget_goes_on(case, rates):
+def test_a_run_under_a_budget_goes_on(case, rates, monkeypatch):
     from schedgen.integrations.spacy import train
 
+    monkeypatch.setattr(time, "monotonic", lambda: 0.01 * len(rates))
     train("run", resume=True)
-    assert_falls_to_zero(rates, case.rate, rel=0.3)  # setting up takes a share of a few seconds
+    assert_falls_to_zero(rates, case.rate, rel=0.3)  # the release spent real time on setting up
     assert scores(history())[: len(case.scores)] == case.scores
 
 

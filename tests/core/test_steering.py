@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import pickle
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -39,8 +40,16 @@ class Reference:
     def scale(self, factor):
         self.changes.append((self.step, lambda value, _: value * factor))
 
+    def decay_end(self):
+        """Its length, if it has a `total_steps` or then rests at zero."""
+        end = math.ceil(self.plain.length or 0)
+        has_total = re.search(r"warmup_\w+\(|wsd|one_cycle|cooldown\(", repr(self.plain))
+        return end if has_total or not self.plain.at(range(end, end + 1000)).any() else 0
+
     def finish(self, steps, end, shape):
         start = self.at(self.step)
+        if self.step < self.decay_end():
+            steps = min(steps, self.decay_end() - self.step)
 
         def falling(_, done):
             return start + (end - start) * SHAPES[shape](done / steps) if done < steps else end
@@ -68,7 +77,7 @@ actions = st.one_of(
 
 @given(trees, st.lists(actions, max_size=14))
 def test_any_sequence_agrees_with_the_reference(tree, sequence):
-    tree = sg.skip(tree, 0)
+    tree = sg.skip(tree, 0) / 1  # in floats, as steering keeps ints whole
     rate, reference = copy.copy(tree), Reference(copy.copy(tree))
     for name, *given_ in sequence:
         if name == "next":

@@ -223,3 +223,13 @@ def test_without_locks_it_runs_and_a_second_process_is_told_what_to_delete(
     scheduler.step()
     with pytest.raises(sg.ScheduleError, match="If none is, delete"):
         RunFolder(tmp_path).lock(wait=0)
+
+
+def test_a_jump_between_steps_is_not_taken_for_a_count_of_tokens():
+    scheduler = new()
+    scheduler.optimizer.step()
+    scheduler.step()
+    scheduler.seek(500)
+    scheduler.finish(2)
+    scheduler.step()
+    assert scheduler.get_last_lr() == [0.5]

@@ -157,7 +157,7 @@ def test_code_runs_once_and_each_model_is_freed_before_the_next(tmp_path):
 @pytest.mark.slow
 def test_a_random_torch_encoder_is_not_pretrained(tmp_path):
     pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
-    from schedgen.tuning.jobs import Job
+    from schedgen.tuning.jobs import Job, outline_of
 
     embed = {
         "@architectures": "spacy.MultiHashEmbed.v2",
@@ -176,7 +176,7 @@ def test_a_random_torch_encoder_is_not_pretrained(tmp_path):
         },
     }
     config = write_config(tmp_path, {"components.tok2vec.model": model})
-    outline = Job.read(config, None, None, -1).start().outline()
+    outline = outline_of(Job.read(config, None, None, -1).start())
     assert (outline.trained, outline.pretrained) == (["tok2vec", "tagger"], [])
 
 

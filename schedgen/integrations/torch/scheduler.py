@@ -145,6 +145,8 @@ class Scheduler(LRScheduler):
             for schedule in run.running.schedules.values():
                 schedule.seek(schedule.step + total - 1)
         run.groups.write(run.running.advance())
+        if self._has_updated:
+            self._has_updated = False
         if run.is_timed:
             self._after_step(metric)
 
@@ -155,7 +157,6 @@ class Scheduler(LRScheduler):
     def _after_step(self, metric: float | None = None) -> None:
         run = self.run
         self._steps += 1
-        self._has_updated = None if self._has_updated is None else False
         if not run.is_fed_by_user:
             run.has_metric = False
         if metric is not None:
@@ -196,6 +197,7 @@ class Scheduler(LRScheduler):
             run.controller.pause()
         run.settle()
         if is_step:
+            self._has_updated = None if self._has_updated is None else False
             self._begin()
             self._after_step()
 

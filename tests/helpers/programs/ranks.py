@@ -128,8 +128,6 @@ accelerator.wait_for_everyone()
 scheduler.step()
 accelerator.load_state(folder / "state")
 seen["reloaded"] = scheduler.get_last_lr()[0]
-seen["accelerate plateau"] = reductions(per_update(accelerator, halving(optimizer)))
-seen["prepared"] = error_of(accelerator.prepare, Scheduler(optimizer, sg.linear(1, 0, 10)))
 scheduler.seek(500)
 seen["sought"] = scheduler.get_last_lr()
 scheduler.scale(2)
@@ -138,6 +136,8 @@ for _ in range(2):
     with accelerator.accumulate(model):
         scheduler.step(count=1 if ranks == 1 else rank)
 seen["accelerate steered"] = [scheduler.get_last_lr(), scheduler.finished, len(scheduler.changes)]
+seen["accelerate plateau"] = reductions(per_update(accelerator, halving(optimizer)))
+seen["prepared"] = error_of(accelerator.prepare, Scheduler(optimizer, sg.linear(1, 0, 10)))
 
 
 class Model(torch.nn.Linear):

@@ -310,8 +310,8 @@ def identify(loop: Loop) -> State:
 
 def files_digest(reader: Section) -> str:
     """Of the files that a block names. They stand for a corpus that may never end."""
-    digest = hashlib.sha256()
-    for value in (value for _, block in walk(reader) for value in block.values()):
+    digest, blocks = hashlib.sha256(), dict(walk(reader))
+    for value in (blocks[name][key] for name in sorted(blocks) for key in sorted(blocks[name])):
         if isinstance(value, str) and os.path.exists(value):
             for file in filter(Path.is_file, [Path(value), *sorted(Path(value).rglob("*"))]):
                 with failing(file, "read"), file.open("rb") as opened:
