@@ -55,7 +55,7 @@ def compare(work, peer, ours, theirs, per=1, rounds=ROUNDS):
         pairs.append([times[run] / per for run in runs])
     mine, other = np.median(pairs[1:], axis=0)
     ratio = statistics.median(a / b for a, b in pairs[1:])
-    print(f"| {work} | {show(mine)} | {peer} | {show(other)} | {ratio:.3g} |", flush=True)
+    print(f"| {work} | {show(mine)} | {peer} | {show(other)} | {ratio:.3f} |", flush=True)
 
 
 def show(seconds):

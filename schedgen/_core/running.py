@@ -92,7 +92,10 @@ class ScheduleSet:
 
     def advance(self) -> dict[str, float]:
         """Draw a value from each."""
-        return {name: next(schedule) for name, schedule in self.schedules.items()}
+        values = {}
+        for name, schedule in self.schedules.items():  # a comprehension is a call, before 3.12
+            values[name] = next(schedule)
+        return values
 
     def seek(self, step: int) -> None:
         """Make the next update use `step`."""

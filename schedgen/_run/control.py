@@ -175,8 +175,10 @@ class Controller:
         is_due = (self._ticks if self._is_shared else now) >= self._due
         if not is_due and (self.estimate is None or self.running.position < self.estimate):
             return False
+        schedules = self.running.schedules.values()
+        before = [self.estimate, *map(curve_of, schedules)]
         self._poll()
-        return True
+        return before != [self.estimate, *map(curve_of, schedules)]
 
     def _poll(self) -> None:
         requests = self.folder.requests(self.taken) if self.folder and self.leads else {}
