@@ -12,10 +12,9 @@ from __future__ import annotations
 
 import functools
 import sys
-import traceback
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING, Any, cast
@@ -23,6 +22,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..._config.reading import Section
 from ..._core.calls import behind, curve_of, fitted, map_nested, needs
 from ..._core.lengths import Needs, RunLength, current_run, within
+from ..._core.stack import callers
 from ..._core.steering import zero_from
 from ...errors import ScheduleError, locating
 from ...schedule import Schedule, unwrap
@@ -44,16 +44,10 @@ _runs: dict[int, SpacyRun] = {}  # the latest that was resolved, by its pipeline
 _own_loggers: weakref.WeakKeyDictionary[Language, Section] = weakref.WeakKeyDictionary()
 
 
-def _frames() -> Iterator[tuple[str, FrameType]]:
-    """The callers, from the inside out, each with the name of its module."""
-    for frame, _ in traceback.walk_stack(sys._getframe(1)):
-        yield frame.f_globals.get("__name__", ""), frame
-
-
 def resolving_section() -> str:
     """The section that confection is resolving, or "" if it is not, or its names have changed."""
     path: list[str] = []
-    for module, frame in _frames():
+    for module, frame in callers():
         if module.partition(".")[0] == "confection":
             names, function = frame.f_locals, frame.f_code.co_name
             if "key_parent" in names:  # confection 0.1
@@ -72,7 +66,7 @@ def loop_variables() -> dict[str, Any]:
     are found by their shape and not by a name, and come back under the key "training". That also
     reaches thinc's own generators, and keeps two trainings in one process apart.
     """
-    for _, frame in _frames():
+    for _, frame in callers():
         for value in list(frame.f_locals.values()):
             if isinstance(value, dict) and hasattr(value.get("optimizer"), "step_schedules"):
                 return {**frame.f_locals, "training": value}
@@ -112,7 +106,7 @@ class _TwoPipelines(SpacyRun):
 
 
 def _find_caller() -> _Caller | None:
-    frames = list(_frames())
+    frames = list(callers())
     resolving = [
         index
         for index, (module, frame) in enumerate(frames)
@@ -250,7 +244,7 @@ def _outside_training(schedule: Schedule, caller: _Caller, section: str) -> Valu
             counted = fitted(schedule, SpacyRun(caller.run.config, caller.nlp).at(section))
         return counted.seek(1) if counted is not schedule else counted
 
-    own = [f.f_locals for module, f in _frames() if module == "thinc.optimizers"]
+    own = [f.f_locals for module, f in callers() if module == "thinc.optimizers"]
     if own and "name" in own[0]:
         _follow_updates(own[0]["self"])[own[0]["name"]] = ready if needs(schedule) else None
     yield 0.0 if needs(schedule) else next(schedule)

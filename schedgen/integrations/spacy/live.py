@@ -26,6 +26,11 @@ _COOLDOWN = 0.2  # of the steps made, before early stopping ends a decay
 _FALLEN = 0.1  # of a decay's height
 
 
+def best_step(results: list[tuple[float, int]]) -> int:
+    """The first step with the highest score, from which spaCy counts its patience."""
+    return -max((score, -step) for score, step in results)[1]
+
+
 class LiveSchedules(ScheduleSet):
     """Each schedule by its section. thinc's own generators are wrapped, to know their position."""
 

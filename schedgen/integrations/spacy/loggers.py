@@ -25,7 +25,7 @@ from .callbacks import Info
 from .config import DEFAULTS, LOGGER, logger_options
 from .connection import loop_variables, take_run
 from .length import SpacyRun
-from .live import LiveSchedules
+from .live import LiveSchedules, best_step
 
 if TYPE_CHECKING:
     from spacy.language import Language
@@ -149,7 +149,7 @@ class _Run:
         patience, live = self.training.get("patience"), self.live
         if not patience or not self.results or not any(each.ending for each in live.trackers):
             return
-        best = -max((score, -at) for score, at in self.results)[1]
+        best = best_step(self.results)
         if not live.cooling and self.step - self.options.first_step - best >= patience:
             live.cool_before_stopping()
         if live.cooling:  # spaCy counts from the step of the best score

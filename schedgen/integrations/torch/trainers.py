@@ -10,12 +10,12 @@ import inspect
 import itertools
 import math
 import sys
-import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ..._core.lengths import RunLength
+from ..._core.stack import callers
 from ...errors import ScheduleError, suggest
 
 if TYPE_CHECKING:
@@ -26,14 +26,9 @@ _TRANSFORMERS = "transformers.trainer"
 _FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "transformers", "schedgen", "builtins")
 
 
-def _frames() -> Iterator[tuple[str, FrameType]]:
-    for frame, _ in traceback.walk_stack(sys._getframe(1)):
-        yield frame.f_globals.get("__name__", ""), frame
-
-
 def calling_trainer() -> Any:
     """The trainer of Lightning or Transformers that is running this code, or `None`."""
-    for module, frame in _frames():
+    for module, frame in callers():
         if module in (*_LIGHTNING, _TRANSFORMERS) and "self" in frame.f_locals:
             return frame.f_locals["self"]
     return None
@@ -41,7 +36,7 @@ def calling_trainer() -> Any:
 
 def is_checkpointing() -> bool:
     """`torch.distributed.checkpoint` makes an update at rate 0, to fill an optimizer's state."""
-    return any(module.startswith("torch.distributed.checkpoint") for module, _ in _frames())
+    return any(module.startswith("torch.distributed.checkpoint") for module, _ in callers())
 
 
 def may_come() -> bool:
@@ -61,7 +56,7 @@ def connect(trainer: Any) -> Link:
         from ..transformers import link_to  # type: ignore[assignment]
     link: Link = link_to(trainer)
     # Once it has returned, this frame holds what `configure_optimizers` gave. Lightning drops some.
-    frames = (f for _, f in _frames() if f.f_code.co_name == "_init_optimizers_and_lr_schedulers")
+    frames = (f for _, f in callers() if f.f_code.co_name == "_init_optimizers_and_lr_schedulers")
     link.configuring = next(frames, link.configuring)
     return link
 

@@ -21,7 +21,7 @@ from ..callbacks import Info, nodes, torch_modules
 from ..config import NO_EVALUATIONS, SIZE_SECTION, logger_options
 from ..connection import restore_logger
 from ..length import SpacyRun
-from ..live import LiveSchedules, Reductions
+from ..live import LiveSchedules, Reductions, best_step
 
 if TYPE_CHECKING:
     from confection import Config
@@ -233,8 +233,7 @@ class Loop:
         patience = self.training["patience"]
         if not patience or not (results := self.progress.regular_results):
             return False
-        best_step = -max((score, -at) for score, at in results)[1]
-        return bool(self.progress.step - best_step >= patience)
+        return bool(self.progress.step - best_step(results) >= patience)
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
