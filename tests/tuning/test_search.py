@@ -104,35 +104,27 @@ def test_a_trial_scores_what_spacy_train_does_and_imports_no_stray_file(tmp_path
     assert found["score"] < 1 and not (tmp_path / "imported").exists()
 
 
-def stored_study(version, config, output):
-    """A copy of a fixture, made to belong to `config`."""
-    shutil.copy(FIXTURES / version / "study.db", f"{output}.db")
-    study = optuna.load_study(study_name="schedgen", storage=f"sqlite:///{output}.db")
-    fingerprint = studies._old_hash(Job.read(config, None, None, -1))
-    study.set_user_attr("identity", study.user_attrs["identity"] | {"config": fingerprint})
+def stored_study(release, folder, monkeypatch):
+    """The config and output of a study that a release made: a baseline, and two better trials."""
+    shutil.unpack_archive(FIXTURES / release / "studies" / "counted.zip", folder)
+    monkeypatch.chdir(folder)
+    return folder / "config.cfg", folder / "tuned.cfg"
 
 
-def test_a_study_of_format_1_opens_and_the_result_keeps_bytes_link_and_mode(tmp_path):
-    """The fixture has a baseline and two trials, one of which diverged."""
-    config = write_config(tmp_path, {"training.optimizer.learn_rate": 0.0})
-    output, real = tmp_path / "link.cfg", tmp_path / "real.cfg"
+def test_a_study_of_format_1_opens_and_the_result_keeps_bytes_link_and_mode(tmp_path, monkeypatch):
+    config, output = stored_study("d90f17d", tmp_path, monkeypatch)
+    real = output.rename(tmp_path / "real.cfg")
     head = b"\xef\xbb\xbf# caf\xe9\r\n"
     config.write_bytes(head + config.read_bytes().replace(b"\n", b"\r\n"))
-    real.touch(0o600)
+    real.chmod(0o600)
     output.symlink_to(real)
-    stored_study("v1", config, output)
     optuna.logging.set_verbosity(optuna.logging.INFO)
     tune(config, output, trials=2, force=True)  # what it imports may add filters of its own
     filters = list(warnings.filters)
 
     # What the first release wrote is the study's own, too.
-    real.write_bytes(real.read_bytes().replace(b'"100%"', b"100"))
-    found = tune(config, output, trials=2)
-    assert [(t.score, t.problem) for t in found.trials] == [
-        (0.5, None),
-        (0.6, None),
-        (None, "diverged"),
-    ]
+    real.write_bytes(real.read_bytes().replace(b'"100%"', b"${training.max_steps}"))
+    assert [trial.peak for trial in tune(config, output, trials=2).trials] == [None, 0.055, 0.14]
     written = real.read_bytes()
     assert written.startswith(head) and written.count(b"\n") == written.count(b"\r\n")
     assert b'total_steps = "100%"' in written
@@ -239,15 +231,11 @@ def test_a_budget_that_is_too_small_says_so_and_a_larger_one_runs_the_baseline_a
 def test_a_study_of_format_3_opens_and_a_trial_without_a_heartbeat_is_run_again(
     tmp_path, monkeypatch
 ):
-    """The fixture has a baseline, and one far better trial."""
-    config, output = write_config(tmp_path), tmp_path / "tuned.cfg"
-    stored_study("v3", config, output)
-    assert tune(config, output, trials=1).trials[1].score > 0.5
-    study = optuna.load_study(study_name="schedgen", storage=f"sqlite:///{output}.db")
-    study.ask().set_user_attr("candidate", {"shape": "wsd", "peak": 1e-9, "warmup": 0.1})
+    config, output = stored_study("36a7fe7", tmp_path, monkeypatch)
+    study_of(output).ask().set_user_attr("candidate", {"shape": "wsd", "peak": 1e-9, "warmup": 0.1})
     monkeypatch.setattr(studies, "GRACE", 1)
-    found = tune(config, output, trials=2)
-    assert [trial.score is not None for trial in found.trials] == [True] * 3
+    found = tune(config, output, trials=3)
+    assert [trial.score is not None for trial in found.trials] == [True] * 4
 
 
 def study_of(output):
