@@ -9,17 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ._core import arguments as check
-from ._core.curves import (
-    Array,
-    Constant,
-    Curve,
-    Mapped,
-    fit_int64,
-    longest,
-    maximum,
-    minimum,
-    raising_to,
-)
+from ._core.curves import Array, Constant, Curve, Mapped, longest
+from ._core.numeric import fit_int64, maximum, minimum, raising_to
 from .errors import ScheduleError
 from .registration import builtin
 from .schedule import ScheduleLike, child, children

@@ -11,10 +11,10 @@ from typing import Any
 from ._core import arguments as check
 from ._core import attributes
 from ._core.arguments import Steps
-from ._core.lengths import RunLength
+from ._core.changes import Change
+from ._core.run_lengths import RunLength
 from ._core.running import ScheduleSet, own_copies
 from ._core.state import State, fields
-from ._core.steering import Change
 from .configs import Source, read_schedule
 from .errors import ScheduleError, locating, suggest
 from .schedule import Schedule

@@ -17,15 +17,10 @@ from ._core import lengths
 from ._core.calls import Call, Fit, Origin, Table, builtins, call_of, calls_in, leaves, map_nested
 from ._core.curves import Curve
 from ._core.lazy import Remembered
-from ._core.lengths import Lengths, Needs, Place, RunLength, Unfitted
-from .errors import (
-    ScheduleError,
-    UnfittedError,
-    UnsupportedError,
-    describe_error,
-    locating,
-    suggest,
-)
+from ._core.lengths import Lengths, Unfitted
+from ._core.needs import Needs, UnfittedError
+from ._core.run_lengths import Place, RunLength, at_place, current_place
+from .errors import ScheduleError, UnsupportedError, describe_error, locating, suggest
 from .schedule import Schedule, coerce, unwrap
 
 Arguments = Mapping[str, Any]
@@ -33,7 +28,7 @@ Arguments = Mapping[str, Any]
 
 def build(origin: Origin, args: Sequence[Any], kwargs: Arguments) -> Call:
     """Call the function, with its lengths and its children fitted to the current run."""
-    place = lengths.current_place()
+    place = current_place()
     with _answering(origin):
         arguments = _bind(origin, args, kwargs)
         own = _own_lengths(origin, arguments)
@@ -127,7 +122,7 @@ def _fit_children(
         return value.placed(place.later(later)) if isinstance(value, Call) else value
 
     if origin.timing is not None and any(c.needs or c.fit for c in calls_in(arguments)):
-        with lengths.at_place(None), locating(function=origin.label):
+        with at_place(None), locating(function=origin.label):
             return origin.timing({**arguments, **numbers}, fit)
     return {key: map_nested(fit, value) for key, value in arguments.items() if calls_in(value)}
 
@@ -147,7 +142,7 @@ def _run(
 
     bound = inspect.BoundArguments(origin.signature, map_nested(live, {**arguments, **numbers}))
     inside = None if place is None else replace(place, resizes=False, twins={})
-    with lengths.at_place(inside):
+    with at_place(inside):
         try:
             result = origin.function(*bound.args, **bound.kwargs)
         except ScheduleError:

@@ -12,10 +12,12 @@ from ._core import arguments as check
 from ._core import state as states
 from ._core.arguments import Steps
 from ._core.calls import Call, FitChild, curve_of
-from ._core.curves import Constant, Curve, snap, value_at
+from ._core.curves import Constant, Curve, value_at
 from ._core.easings import Blend, Ramp, Shape, easing
+from ._core.needs import UnfittedError
+from ._core.numeric import snap
 from ._core.timing import Held, Phases, Skip, Stretch
-from .errors import ScheduleError, UnfittedError, brief
+from .errors import ScheduleError, brief
 from .registration import builtin
 from .schedule import ScheduleLike, child, children, coerce
 

@@ -22,7 +22,7 @@ from ._core import arguments as check
 from ._core.arguments import from_text, refuse
 from ._core.calls import MAX_DEPTH, curve_of, fitted, map_nested, needs
 from ._core.curves import Array
-from ._core.lengths import RunLength, given_run
+from ._core.run_lengths import RunLength, given_run
 from .combinators import skip
 from .errors import ScheduleError, brief, describe_error, locating
 from .expressions import parse

@@ -12,7 +12,8 @@ import numpy as np
 
 from ._core import arguments as check
 from ._core.arguments import Steps
-from ._core.curves import Array, Break, Curve, floor, interleave, power, snap
+from ._core.curves import Array, Break, Curve, interleave
+from ._core.numeric import floor, power, snap
 from ._core.timing import Held
 from .errors import ScheduleError
 from .registration import builtin

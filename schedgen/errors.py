@@ -12,10 +12,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from ._core.lengths import Needs
+from typing import Any
 
 
 class ScheduleError(ValueError):
@@ -55,12 +52,6 @@ class UnsupportedError(ScheduleError, TypeError):
 
 class NewerFormatError(ScheduleError):
     """Something was stored by a later release."""
-
-
-class UnfittedError(ScheduleError):
-    """A value was asked of a schedule whose lengths still need the run."""
-
-    needs: Needs | None = None
 
 
 _brief = reprlib.Repr()

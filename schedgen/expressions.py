@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._core.calls import fitted
-from ._core.lengths import given_run
+from ._core.run_lengths import given_run
 from .errors import ScheduleError, brief
 from .registration import get
 from .schedule import Schedule, coerce

@@ -9,9 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from ._core import arguments as check
-from ._core.curves import Curve, Mapped, maximum, minimum
+from ._core.changes import named_shape
+from ._core.curves import Curve, Mapped
 from ._core.easings import easing
-from ._core.steering import named_shape
+from ._core.numeric import maximum, minimum
 from ._core.trackers import GreedyTracker, PlateauTracker, Rule, RuleTracker, RunningRule, Tracker
 from .registration import builtin
 from .schedule import ScheduleLike, child

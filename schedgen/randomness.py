@@ -11,7 +11,8 @@ import numpy as np
 
 from ._core import arguments as check
 from ._core.arguments import Steps
-from ._core.curves import Array, Curve, floor
+from ._core.curves import Array, Curve
+from ._core.numeric import floor
 from .registration import builtin
 from .schedule import ScheduleLike, child
 

@@ -20,16 +20,17 @@ from ._core import arguments as check
 from ._core import state as states
 from ._core.arguments import Steps
 from ._core.calls import Call, Origin, behind, builtins, curve_of, needs
+from ._core.changes import Change, steered
 from ._core.curves import Array, Curve, value_at
 from ._core.lazy import Remembered, probe
-from ._core.lengths import GivenRun, given_run, within
+from ._core.needs import UnfittedError
+from ._core.run_lengths import GivenRun, given_run, within
 from ._core.running import ScheduleSet, read_metric
 from ._core.sampling import values_at
 from ._core.state import State
-from ._core.steering import Change, steered
 from ._core.stream import Stream
 from ._core.trackers import Tracker
-from .errors import ScheduleError, UnfittedError, UnsupportedError, brief, locating
+from .errors import ScheduleError, UnsupportedError, brief, locating
 
 ScheduleLike = Union["Schedule", float, Array, Iterable[float]]
 Copier = Callable[[], object]  # a weak reference

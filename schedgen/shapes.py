@@ -10,10 +10,11 @@ import numpy as np
 
 from ._core import arguments as check
 from ._core.arguments import Steps
-from ._core.curves import Array, Constant, Curve, divide, maximum, minimum, raising_to
-from ._core.curves import power as raised
+from ._core.curves import Array, Constant, Curve
 from ._core.easings import Easing, Ramp, Shape, easing, from_end
 from ._core.lazy import Function, probe
+from ._core.numeric import divide, maximum, minimum, raising_to
+from ._core.numeric import power as raised
 from ._core.tables import Piecewise, Stairs, Table, numbers, rising_steps
 from .errors import ScheduleError
 from .registration import builtin

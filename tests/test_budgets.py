@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import schedgen as sg
-from schedgen._core.lengths import OPEN
+from schedgen._core.run_lengths import OPEN
 from schedgen._core.running import ScheduleSet
 from schedgen._run.clock import Clock
 from schedgen._run.control import Controller

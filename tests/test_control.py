@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import FIXTURES
 
 import schedgen as sg
-from schedgen._core.lengths import OPEN
+from schedgen._core.run_lengths import OPEN
 from schedgen._core.running import ScheduleSet
 from schedgen._run.clock import Clock
 from schedgen._run.control import Controller

@@ -7,7 +7,8 @@ import math
 from typing import Any
 
 from .._core import arguments as check
-from .._core.lengths import OPEN, Needs, RunLength
+from .._core.needs import Needs
+from .._core.run_lengths import OPEN, RunLength
 from ..errors import ScheduleError, brief
 from .reading import Section, entry
 

@@ -15,8 +15,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ..errors import ScheduleError, UnfittedError, brief, suggest
-from .curves import snap
+from ..errors import ScheduleError, brief, suggest
+from .needs import UnfittedError
+from .numeric import snap
 
 MAX_STEP = 2**53
 MAX_VALUES = 10**8

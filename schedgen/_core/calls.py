@@ -12,19 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from ..errors import ScheduleError, UnsupportedError, brief, locating
 from .curves import Array, Curve
 from .lazy import Remembered
-from .lengths import (
-    OPEN,
-    Lengths,
-    Needs,
-    Place,
-    Resized,
-    RunLength,
-    Unfitted,
-    at_place,
-    current_place,
-    curve_needs,
-    within,
-)
+from .lengths import Lengths, Unfitted, curve_needs
+from .needs import Needs
+from .run_lengths import OPEN, Place, Resized, RunLength, at_place, current_place, within
 from .trackers import Tracker
 
 if TYPE_CHECKING:

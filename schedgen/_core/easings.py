@@ -11,7 +11,8 @@ import numpy as np
 
 from ..errors import describe_error
 from . import arguments as check
-from .curves import Array, Break, Curve, evaluate, power, sqrt
+from .curves import Array, Break, Curve, evaluate
+from .numeric import power, sqrt
 
 Shape = Literal["linear", "cosine", "geometric", "sqrt", "constant"] | Callable[[Array], Array]
 

@@ -15,7 +15,8 @@ import numpy as np
 
 from ..errors import ScheduleError, brief, describe_error
 from .arguments import MAX_STEP, MAX_VALUES, plain
-from .curves import Array, Curve, floor, stopped
+from .curves import Array, Curve, stopped
+from .numeric import floor
 from .turns import wait
 
 _NOTHING = object()

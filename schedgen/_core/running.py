@@ -15,8 +15,10 @@ from . import arguments as check
 from . import state as states
 from . import steering
 from .calls import call_of, curve_of
+from .changes import Change, named_shape
 from .curves import value_at
 from .easings import easing
+from .ends import own_end, zero_from
 from .lengths import needs_of
 from .state import State
 from .trackers import Tracker
@@ -188,7 +190,7 @@ class ScheduleSet:
         with locating(function="finish"):
             count = steering.steps_to_finish(steps, self.position, self.stride)
             last = check.number("end", end)
-            kind = steering.named_shape("shape", shape)
+            kind = named_shape("shape", shape)
             easing(kind, top, last, names="the value and end")
             most = self._steps_left(self.position, (self.limit, self.end))
             if self.check_end is not None:
@@ -246,12 +248,12 @@ class ScheduleSet:
     @property
     def end(self) -> int | None:
         """The step at which the rates' own decays are over, if all have one."""
-        return _latest(steering.own_end(self.schedules[name]) for name in self.rates)
+        return _latest(own_end(self.schedules[name]) for name in self.rates)
 
     @property
     def zero_from(self) -> int | None:
         """The step from which all the rates are zero for good, if they come to that."""
-        return _latest(steering.zero_from(self.schedules[name]) for name in self.rates)
+        return _latest(zero_from(self.schedules[name]) for name in self.rates)
 
     @property
     def stop(self) -> int | None:
@@ -268,7 +270,7 @@ class ScheduleSet:
         return (stop := self.stop) is not None and self.position >= stop
 
     @property
-    def changes(self) -> list[steering.Change]:
+    def changes(self) -> list[Change]:
         """Those of the rate that has had the most."""
         return max((self.schedules[name].changes for name in self.rates), key=len, default=[])
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..errors import ScheduleError
 from . import arguments as check
-from .curves import Array, Curve, evaluate, not_finite, snap
+from .curves import Array, Curve, evaluate, not_finite
+from .numeric import snap
 
 
 def values_at(curve: Curve, steps: range | list[Any] | np.ndarray[Any, Any]) -> Array:

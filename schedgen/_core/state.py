@@ -10,8 +10,8 @@ from typing import Any
 from ..errors import NewerFormatError, ScheduleError, brief
 from . import arguments as check
 from .calls import Call
+from .changes import read_change, steered
 from .curves import Curve
-from .steering import read_change, steered
 from .trackers import Tracker
 
 VERSION = 4

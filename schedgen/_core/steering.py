@@ -1,184 +1,23 @@
-"""Steering: changes to a running schedule, each made at a recorded step.
-
-A change is plain data: its `step`, its `kind`, and `by` if the user's own code did not make it.
-
-    scale    factor                    multiply every later value
-    finish   steps, start, end, shape  go from `start` to `end`, and stop there
-    fit      steps                     take "100%" to be this many steps; `None` if not known yet
-    whole                              take "100%" to be the whole run, wherever its schedule begins
-
-Whatever decides on a change, be it a clock, a request or a stall, calls the functions below.
-"""
+"""Making and undoing changes. Whatever decides on one, be it a clock or a request, calls these."""
 
 from __future__ import annotations
 
-import bisect
-import copy
-import itertools
 import math
-import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..errors import ScheduleError
 from . import arguments as check
-from .calls import Call, call_of, curve_of
-from .curves import Array, Break, Constant, Curve, evaluate, interleave
-from .easings import EASINGS, Ramp, easing
-from .lengths import OPEN, RunLength, curve_needs, needs_of, steps_of
-from .logs import Log
-from .trackers import Tracker
+from .calls import call_of, curve_of
+from .changes import Change, Steered, steered
+from .curves import Curve
+from .ends import own_curve
+from .lengths import needs_of, steps_of
+from .run_lengths import OPEN, RunLength
 
 if TYPE_CHECKING:
     from ..schedule import Schedule
-
-Change = dict[str, Any]
-
-
-class _Piece(NamedTuple):
-    """The values from `start` on. A cooldown's `curve` counts from the step `cooling_since`."""
-
-    start: int
-    curve: Curve
-    factor: float = 1.0
-    cooling_since: int | None = None
-
-
-class Steered(Curve):
-    """A curve and the changes to it, as a flat list of pieces however many there are."""
-
-    def __init__(self, call: Call) -> None:
-        super().__init__(call.curve)
-        self.call = call
-        self.length = call.curve.length
-        self.changes: Log[Change] = Log()
-        # Most changes come after all the others, and so cost the same however many those are.
-        self.earlier: Log[_Piece] = Log()
-        self.last = _Piece(0, call.curve)
-        self.own = call.curve  # as it was last fitted
-        self.keep_ints(call.curve)
-        self.needs = curve_needs(call.curve)
-        self.is_whole = False
-
-    def after(self, changes: Iterable[Change]) -> Steered:
-        """A copy with more changes."""
-        new = copy.copy(self)
-        for change in changes:
-            new._apply(change)
-        return new
-
-    def _pieces(self, first: int = 0, last: int | None = None) -> list[_Piece]:
-        """Those from the index `first` up to and with `last`."""
-        if last is not None and last < len(self.earlier):
-            return list(self.earlier[first : last + 1])
-        return [*self.earlier[first:], self.last]
-
-    def _apply(self, change: Change) -> None:
-        self.changes = self.changes.plus(change)
-        self.whole = self.integral  # only ints are rounded again
-        step = change["step"]
-        index = self._index(change["step"])
-        current, *rest = self._pieces(index)
-        later = [current._replace(start=step), *rest]
-        if change["kind"] == "scale":
-            later = [piece._replace(factor=piece.factor * change["factor"]) for piece in later]
-        elif change["kind"] == "finish":
-            start = change["start"]
-            end = change["end"]
-            steps = change["steps"]
-            ramp = Ramp(start, end, steps, EASINGS[change["shape"]]) if steps else Constant(end)
-            later = [_Piece(step, ramp, cooling_since=step)]
-            self.stop = step + steps
-        else:
-            self.is_whole |= change["kind"] == "whole"
-            steps = change.get("steps", self.call.fitted_to) or OPEN
-            self.own = self.call.curve_for(steps, self.is_whole)
-            later = [p._replace(curve=self.own) if p.cooling_since is None else p for p in later]
-        if rest:
-            self.earlier = Log(self.earlier[:index])
-        *settled, self.last = [current, *later] if current.start < step else later
-        for piece in settled:
-            self.earlier = self.earlier.plus(piece)
-        self.length = self.own.length if self.stop is None else self.stop
-
-    def with_trackers(self, swaps: Mapping[Tracker, Tracker], twins: dict[Any, Any]) -> Curve:
-        is_new = self not in twins
-        twin = super().with_trackers(swaps, twins)
-        if is_new and isinstance(twin, Steered) and twin is not self:
-            twin.call = self.call.with_trackers(swaps, twins)
-            *earlier, twin.last = [
-                piece._replace(curve=piece.curve.with_trackers(swaps, twins))
-                for piece in self._pieces()
-            ]
-            twin.earlier = Log(earlier)
-        return twin
-
-    def _index(self, t: float) -> int:
-        if t >= self.last.start:
-            return len(self.earlier)
-        return bisect.bisect(self.earlier, t, key=lambda piece: piece.start) - 1
-
-    def _piece(self, t: float) -> _Piece:
-        return self.last if t >= self.last.start else self.earlier[self._index(t)]
-
-    def _rounds(self, piece: _Piece) -> bool:
-        """Whether a change has taken its ints off their multiples."""
-        return self.integral and (piece.factor != 1 or piece.cooling_since is not None)
-
-    def __call__(self, t: Array, left: bool = False) -> Array:
-        pieces = self._pieces(max(self._index(t[0]) - 1, 0), self._index(t[-1]))
-        cuts = t.searchsorted([piece.start for piece in pieces[1:]], "right" if left else "left")
-        values = np.empty(len(t))
-        spans = itertools.pairwise([0, *cuts.tolist(), len(t)])
-        for piece, (low, high) in zip(pieces, spans, strict=True):
-            if low == high:
-                continue
-            own = piece.curve(t[low:high] - (piece.cooling_since or 0), left) * piece.factor
-            values[low:high] = self.nearest(own) if self._rounds(piece) else own
-        return values
-
-    def one(self, t: float) -> float:
-        piece = self._piece(t)
-        own = piece.curve.one(t - (piece.cooling_since or 0)) * piece.factor
-        return self.nearest(own) if self._rounds(piece) else own
-
-    def play_lazily(self, t: Array) -> Iterator[float]:
-        pieces = self._pieces(self._index(t.min()), self._index(t.max()))
-
-        def play(index: int, times: Array) -> Iterator[float]:
-            piece = pieces[index]
-            values = piece.curve.play(times - (piece.cooling_since or 0))
-            own = map(operator.mul, values, itertools.repeat(piece.factor))
-            return map(self.nearest, own) if self._rounds(piece) else own
-
-        return interleave(np.searchsorted([p.start for p in pieces], t, "right") - 1, t, play)
-
-    def in_force(self, t: float) -> Iterable[tuple[Curve, float]]:
-        piece = self._piece(t)
-        return [(piece.curve, t - (piece.cooling_since or 0))]
-
-    def breaks(self) -> list[Break]:
-        found = [Break(c["step"], "milestone") for c in shown(self.changes)]
-        pieces = self._pieces()
-        ends = [*(piece.start for piece in pieces[1:]), math.inf]
-        for piece, end in zip(pieces, ends, strict=True):
-            for t, kind in piece.curve.breaks():
-                if piece.start < (outer := t + (piece.cooling_since or 0)) < end:
-                    found.append(Break(outer, kind))
-        return sorted(point for point in found if point.t)
-
-
-def shown(changes: Iterable[Change]) -> list[Change]:
-    """Those that a user is told of. The others only say what the percentages refer to."""
-    return [change for change in changes if change["kind"] in ("scale", "finish")]
-
-
-def steered(call: Call, changes: Iterable[Change]) -> Curve:
-    changes = list(changes)
-    return Steered(call).after(changes) if changes else call.curve
 
 
 def steer(schedule: Schedule, step: int, kind: str, by: str | None, **details: object) -> None:
@@ -201,47 +40,6 @@ def resize_finish(schedule: Schedule, steps: int) -> None:
     last = max(index for index, change in enumerate(changes) if change["kind"] == "finish")
     changes[last] = changes[last] | {"steps": steps}
     schedule._play(steered(call_of(schedule), changes))
-
-
-def own_curve(schedule: Schedule) -> Curve:
-    """Its curve as it was last fitted, without any `scale` or `finish`."""
-    curve = curve_of(schedule)
-    return curve.own if isinstance(curve, Steered) else curve
-
-
-def zero_from(schedule: Schedule) -> int | None:
-    """The step at which its own curve comes to rest at zero, if it does."""
-    curve = own_curve(schedule)
-    length = 0 if isinstance(curve, Constant) else curve.length
-    if length is None or curve.lazy:  # the user's own code is never run ahead
-        return None
-    later = math.ceil(length) + np.array([0.0, 1, 2, 7, 61, 997])
-    return None if evaluate(curve, later).any() else math.ceil(length)
-
-
-def own_end(schedule: Schedule) -> int | None:
-    """The step at which its own decay is over: at `total_steps`, where it rests at zero, or at
-    the end of a last falling ramp."""
-    call = call_of(schedule)
-    length = own_curve(schedule).length or call.arguments.get("total_steps")
-    if call.has_total and isinstance(length, (int, float)):
-        return math.ceil(length)
-    zero = zero_from(schedule)
-    return _end_of_fall(own_curve(schedule)) if zero is None else zero
-
-
-def _end_of_fall(curve: Curve) -> int | None:
-    """The step at which it comes to rest, if it falls there gradually. A staircase does not."""
-    if not curve.length or curve.lazy:
-        return None
-    length = curve.length
-    turn = max((point.t for point in curve.breaks() if point.t < length), default=0.0)
-    nearly = length - min(0.5, (length - turn) / 4)
-    times = [(turn + length) / 2, nearly, length, *(math.ceil(length) + np.array([1, 7, 997]))]
-    midway, before, last, *later = evaluate(curve, np.array(times)).tolist()
-    # In a very long cosine, the last steps are the same float.
-    falls = midway > before and (before > last or length > 10**6)
-    return math.ceil(length) if falls and all(value == last for value in later) else None
 
 
 def fit(schedule: Schedule, step: int, steps: int) -> bool:
@@ -285,33 +83,3 @@ def steps_to_finish(steps: object, made: int, stride: float = 1) -> int:
         raise check.refuse("steps", steps, 'must be a number, or a share such as "10%".')
     count = steps_of("steps", steps, RunLength(made))
     return count if wanted.total else round(count * stride)
-
-
-def read_change(name: str, saved: object) -> Change:
-    """A change from a saved state, checked."""
-    if not isinstance(saved, Mapping):
-        raise check.refuse(name, saved, "in the state is not a dict.")
-    kind = check.choice(f"{name}.kind", saved.get("kind"), _DETAILS)
-    change: Change = {"step": check.whole(f"{name}.step", saved.get("step")), "kind": kind}
-    change |= {key: read(f"{name}.{key}", saved.get(key)) for key, read in _DETAILS[kind].items()}
-    if kind == "finish":
-        easing(change["shape"], change["start"], change["end"])
-    return change | ({"by": str(saved["by"])} if "by" in saved else {})
-
-
-def named_shape(name: str, value: object) -> str:
-    """A change is saved as plain data, so its shape cannot be a function."""
-    return check.choice(name, value, EASINGS)
-
-
-_DETAILS: dict[str, dict[str, Callable[[str, object], object]]] = {
-    "scale": {"factor": check.positive},
-    "finish": {
-        "steps": check.whole,
-        "start": check.number,
-        "end": check.number,
-        "shape": named_shape,
-    },
-    "fit": {"steps": check.optional(check.whole)},
-    "whole": {},
-}

@@ -9,8 +9,9 @@ import functools
 import numpy as np
 
 from . import arguments as check
-from .curves import Array, Break, Curve, are_whole, floor
+from .curves import Array, Break, Curve, are_whole
 from .easings import Easing
+from .numeric import floor
 
 
 def _all_finite(values: object) -> Array | None:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from .curves import Array, Break, Curve, divide, interleave, shift, snap
+from .curves import Array, Break, Curve, interleave
+from .numeric import divide, shift, snap
 
 
 class Phases(Curve):

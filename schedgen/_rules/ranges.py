@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._config.reading import RATE_KEYS
-from .._core.lengths import OPEN
+from .._core.run_lengths import OPEN
 from .problems import Problem
 from .traces import Trace
 

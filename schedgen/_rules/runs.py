@@ -9,7 +9,8 @@ from typing import Any
 
 from .._config.runs import ConfigRun, max_steps_for, updates_of
 from .._core.arguments import MAX_STEP
-from .._core.lengths import Needs, RunLength
+from .._core.needs import Needs
+from .._core.run_lengths import RunLength
 
 
 @dataclass(frozen=True)

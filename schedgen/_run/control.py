@@ -8,7 +8,8 @@ from typing import Protocol, TypeVar
 
 from .._core import steering
 from .._core.calls import call_of, curve_of
-from .._core.lengths import OPEN
+from .._core.changes import Change, shown
+from .._core.run_lengths import OPEN
 from .._core.running import Countdown, ScheduleSet
 from .._core.state import State
 from ..errors import ScheduleError
@@ -229,7 +230,7 @@ class Controller:
         self._beat = self.clock.used + _HEARTBEAT
         if self.folder and self.history and self.leads:
             step = self.running.position
-            changes = steering.shown(self.running.changes)
+            changes = shown(self.running.changes)
             status = {"step": step, "seconds": round(self.clock.used, 3), "finished": finished}
             more = {"mode": self.mode, "last_step": self.last_step, "changes": changes}
             more["unit"] = self.running.unit
@@ -313,7 +314,7 @@ class Controller:
         self.say(f"The run is extended: it goes on from {place}{dropped}.")
 
 
-def describe(change: steering.Change, unit: str = "step") -> str:
+def describe(change: Change, unit: str = "step") -> str:
     """A line about a `scale` or a `finish`. `unit` is what the schedule counts."""
     place = f"{unit} {change['step']:,}"
     if change["kind"] == "scale":

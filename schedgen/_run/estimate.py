@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from .._core.lengths import OPEN
+from .._core.run_lengths import OPEN
 
 PAUSES = 3
 MARGIN = 0.03  # of the time limit: for the last evaluation and save, once a run does not fit

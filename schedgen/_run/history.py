@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from .._core.changes import Change
 from .._core.curves import Array
-from .._core.steering import Change
 from ..errors import ScheduleError
 from .folder import RunFolder
 from .history_files import BESIDE, append_rows, history_file, is_foreign, replace_rows

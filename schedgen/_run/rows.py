@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 
 from .._core import arguments as check
+from .._core.changes import read_change
 from .._core.state import State, fields
-from .._core.steering import read_change
 from ..errors import ScheduleError
 
 VERSION = 3

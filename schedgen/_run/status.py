@@ -9,8 +9,8 @@ from pathlib import Path
 
 from .._config.files import read_json
 from .._core import arguments as check
+from .._core.changes import read_change
 from .._core.state import State, fields
-from .._core.steering import read_change
 from .rows import check_axes, check_rates
 
 VERSION = 1

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from .._core import steering
 from .._core.calls import call_of, curve_of
-from .._core.lengths import OPEN
+from .._core.ends import own_curve, own_end
+from .._core.run_lengths import OPEN
 from .._core.running import ScheduleSet
 from .estimate import MARGIN, Pace, Sample, last_step
 from .limits import Limits
@@ -122,7 +123,7 @@ class Timekeeper:
         if (end := running.zero_from) is not None and end <= steps:
             return False
         rates = [running.schedules[name] for name in running.rates]
-        lengths = [steering.own_end(rate) or steering.own_curve(rate).length for rate in rates]
+        lengths = [own_end(rate) or own_curve(rate).length for rate in rates]
         return not all(length is not None and 0 <= steps - length <= 1 for length in lengths)
 
     def cool_until(self, step: int) -> None:

@@ -13,7 +13,7 @@ from .._config.reading import RATE_SECTION, Section, entry, is_block, walk
 from .._config.runs import ConfigRun, read_limit
 from .._core import arguments
 from .._core.calls import fitted, needs
-from .._core.lengths import Needs
+from .._core.needs import Needs
 from .._rules.ranges import role_of_key
 from .._rules.runs import Run
 from ..configs import build

@@ -114,10 +114,10 @@ def test_messages_say_when_they_count_tokens(tmp_path, capsys):
 
 
 def test_finishing_many_groups_looks_at_each_schedule_a_few_times(monkeypatch):
-    from schedgen._core import steering
+    from schedgen._core import running
 
     scheduler, calls = new(dict.fromkeys(range(200), sg.cosine(1, 0, 99)), groups=200), []
-    own_end = steering.own_end
-    monkeypatch.setattr(steering, "own_end", lambda each: calls.append(each) or own_end(each))
+    own_end = running.own_end
+    monkeypatch.setattr(running, "own_end", lambda each: calls.append(each) or own_end(each))
     scheduler.finish(10)
     assert len(calls) <= 200 * 5

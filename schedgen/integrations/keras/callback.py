@@ -14,10 +14,10 @@ from ..._core import attributes
 from ..._core.arguments import Steps
 from ..._core.attributes import Bound
 from ..._core.calls import curve_of, needs
-from ..._core.lengths import within
+from ..._core.changes import Change
+from ..._core.run_lengths import within
 from ..._core.running import VERSION, ScheduleSet, own_copies
 from ..._core.state import State, fields
-from ..._core.steering import Change
 from ...configs import Source, read_schedule
 from ...errors import ScheduleError, locating, suggest
 from ...schedule import Schedule

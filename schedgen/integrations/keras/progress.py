@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from ..._core.lengths import RunLength
+from ..._core.run_lengths import RunLength
 from ...errors import ScheduleError
 
 

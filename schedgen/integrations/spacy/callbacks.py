@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..._core import arguments as check
 from ..._core.calls import curve_of, fitted, needs
-from ..._core.lengths import Needs, RunLength
+from ..._core.needs import Needs
+from ..._core.run_lengths import RunLength
 from ...errors import locating
 from ...schedule import Schedule, coerce
 from .config import CALLBACK_SECTION, COMPONENTS

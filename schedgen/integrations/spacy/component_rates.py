@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..._config.reading import Section, walk
-from ..._core.lengths import RunLength
+from ..._core.run_lengths import RunLength
 from ...errors import ScheduleError, locating
 from .config import CALLBACK_SECTION, COMPONENTS
 from .layers import Key, nodes

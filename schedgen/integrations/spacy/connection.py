@@ -15,7 +15,7 @@ from typing import Any
 
 from ..._config.reading import Section
 from ..._core.calls import behind, curve_of, fitted, map_nested, needs
-from ..._core.lengths import current_run, within
+from ..._core.run_lengths import current_run, within
 from ...errors import ScheduleError, locating
 from ...schedule import Schedule, in_section
 from .config import LOGGER, find_logger

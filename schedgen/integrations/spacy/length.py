@@ -18,7 +18,7 @@ from ..._config.reading import Section, entry
 from ..._config.runs import Batches, ConfigRun, updates_of
 from ..._core.calls import behind, curve_of
 from ..._core.lazy import Remembered
-from ..._core.lengths import within
+from ..._core.run_lengths import within
 from ..._core.stream import Stream
 from ...errors import ScheduleError, explain, need
 from . import random_state

@@ -11,7 +11,7 @@ from thinc.api import Optimizer
 
 from ..._config.reading import Section
 from ..._core.calls import curve_of, fitted, needs
-from ..._core.lengths import RunLength, within
+from ..._core.run_lengths import RunLength, within
 from ...errors import ScheduleError, locating
 from ...schedule import Schedule, unwrap
 from ..thinc import ARGUMENTS, SelfAdvancing, as_own, put_value

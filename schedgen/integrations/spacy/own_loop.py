@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..._core import arguments as check
-from ..._core.lengths import GivenRun, RunLength, given_run, within
+from ..._core.run_lengths import GivenRun, RunLength, given_run, within
 from ..._core.running import own_copies
 from ...configs import Source, read_schedule
 from ...errors import ScheduleError, need

@@ -1,6 +1,6 @@
 """Who is resolving a config, and so which run its schedules are for. spaCy does not say.
 
-Our own loop does, with `lengths.within`, so nothing is looked for there.
+Our own loop does, with `within`, so nothing is looked for there.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, cast
 
 from ..._config.reading import Section, load, put
 from ..._config.runs import SPACY_LIMITS
-from ..._core.lengths import Needs, RunLength, current_run
+from ..._core.needs import Needs
+from ..._core.run_lengths import RunLength, current_run
 from ...errors import ScheduleError
 from .config import find_logger
 from .internals import LOOP, PRETRAINING, Frames, resolving_call

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._config.reading import Section, entry, is_block, walk
 from ..._core.arguments import from_text
-from ..._core.lengths import OPEN_RUN, within
+from ..._core.run_lengths import OPEN_RUN, within
 from ...errors import ScheduleError, brief, explain, suggest
 from .config import CALLBACK_SECTION, DEFAULTS, DROPOUT, find_logger
 from .loggers import logger

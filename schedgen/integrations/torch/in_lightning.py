@@ -10,7 +10,7 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from ..._core.lengths import OPEN_RUN
+from ..._core.run_lengths import OPEN_RUN
 from ..._core.stack import callers
 from .for_lightning import intervals
 from .for_lightning.link import PACKAGES, Explicit, link_of, returned, take, take_unseen

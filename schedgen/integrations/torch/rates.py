@@ -15,7 +15,7 @@ from ..._core import arguments as check
 from ..._core.calls import call_of, curve_of, needs
 from ..._core.curves import Array, Curve
 from ..._core.lazy import Function
-from ..._core.lengths import OPEN, OPEN_RUN, RunLength, within
+from ..._core.run_lengths import OPEN, OPEN_RUN, RunLength, within
 from ..._core.running import ScheduleSet
 from ..._rules.values import judge_values, out_of_range
 from ...errors import ScheduleError, locating, printable

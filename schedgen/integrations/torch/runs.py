@@ -21,7 +21,8 @@ import torch
 
 from ..._core import arguments as check
 from ..._core.calls import needs
-from ..._core.lengths import OPEN, GivenRun, Resized, RunLength, given_run, steps_of
+from ..._core.lengths import steps_of
+from ..._core.run_lengths import OPEN, GivenRun, Resized, RunLength, given_run
 from ..._core.running import read_metric
 from ..._core.state import State
 from ..._run.clock import Clock

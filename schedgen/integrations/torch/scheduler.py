@@ -19,10 +19,10 @@ from ..._config.files import PathLike
 from ..._core import arguments as check
 from ..._core.arguments import Steps
 from ..._core.calls import curve_of, needs
-from ..._core.lengths import GivenRun
+from ..._core.changes import Change
+from ..._core.run_lengths import GivenRun
 from ..._core.running import own_copies
 from ..._core.state import State
-from ..._core.steering import Change
 from ...configs import Source, read_schedule
 from ...errors import ScheduleError, UnsupportedError, brief, locating
 from ...schedule import Schedule

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import has_length
 
-from ..._core.lengths import RunLength
+from ..._core.run_lengths import RunLength
 from ...errors import ScheduleError
 from .runs import Run
 from .trainers import hold_early_stopping, not_logged, unfed

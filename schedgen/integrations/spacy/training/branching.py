@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from ...._config.reading import RATE_SECTION, Section
 from ...._core import arguments as check
-from ...._core.lengths import RunLength, needs_of, steps_of
+from ...._core.lengths import needs_of, steps_of
+from ...._core.run_lengths import RunLength
 from ...._core.state import State
 from ...._core.steering import steer, undo
 from ...._run.history_files import read_history

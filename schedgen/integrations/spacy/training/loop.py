@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...._config.reading import ConfigSource, Section, config_text, load, put
 from ...._core.arguments import from_text, whole
-from ...._core.lengths import within
+from ...._core.run_lengths import within
 from ...._core.state import State
 from ....errors import ScheduleError, explained, need
 from ....schedule import Schedule

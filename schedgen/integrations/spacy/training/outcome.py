@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...._core.steering import Change
+from ...._core.changes import Change
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ...._config.files import PathLike
 from ...._config.reading import RATE_SECTION, Section, differences, entry
 from ...._core.calls import fitted
-from ...._core.lengths import OPEN
+from ...._core.run_lengths import OPEN
 from ....configs import build
 from ....errors import ScheduleError, brief
 from .. import random_state

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...._core import arguments as check
 from ...._core.calls import Call, call_of, curve_of
-from ...._core.lengths import OPEN, without_steps
+from ...._core.lengths import without_steps
+from ...._core.run_lengths import OPEN
 from ....errors import ScheduleError
 from ....schedule import Schedule
 from ..rates import Rates

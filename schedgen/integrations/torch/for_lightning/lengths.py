@@ -6,7 +6,7 @@ import itertools
 import math
 from typing import Any
 
-from ...._core.lengths import RunLength
+from ...._core.run_lengths import RunLength
 from ....errors import ScheduleError
 
 

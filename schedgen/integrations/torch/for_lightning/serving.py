@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...._core.calls import needs
-from ...._core.lengths import OPEN, Resized
+from ...._core.run_lengths import OPEN, Resized
 from ....errors import ScheduleError
 from ..runs import Run
 from . import endings
