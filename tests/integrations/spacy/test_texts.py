@@ -12,7 +12,8 @@ import pytest
 from pipelines import command
 
 from schedgen.integrations.spacy import compare, train
-from schedgen.integrations.spacy.training.texts import TEXTS, TextRecord
+from schedgen.integrations.spacy.training.saving import TEXTS
+from schedgen.integrations.spacy.training.texts import TextRecord
 
 spacy = pytest.importorskip("spacy")
 

@@ -23,29 +23,12 @@ from .loading import load_trained, make_loop
 from .loop import Loop, plain_overrides, read_spacy_config
 from .options import Ending, Options, Origin, Pipeline, require_code
 from .restoring import place_schedules
+from .same_labels import score_of
 from .saving import BEFORE, BEST, LAST, STATE
 from .snapshot import Snapshot
-from .warm_start import score_of
 
 if TYPE_CHECKING:
     from confection import Config
-
-
-def find_checkpoint(path: Path) -> Path:
-    """The folder with a state or, failing that, the model."""
-    path = path.absolute()
-    if path.name == LAST and path.with_name(STATE).exists():
-        return path.parent
-    for folder in (path, path / LAST):
-        if (folder / STATE).is_file() or (folder / "meta.json").is_file():
-            return folder
-    if (path / ".schedgen").is_dir():
-        raise ScheduleError(
-            "has no spaCy model. To branch a torch run, load its checkpoint in your own script, "
-            "and call the scheduler's finish().",
-            file=path,
-        )
-    raise ScheduleError("is not a run. Name an output folder, or a model in one.", file=path)
 
 
 def read_checkpoint(source: Path, *, weights: bool) -> Snapshot:

@@ -16,11 +16,12 @@ from ...._config.reading import load
 from ...._core.curves import Array
 from ...._run.history_files import read_history
 from ....errors import ScheduleError, brief, explained, need, suggest
+from .finding import find_pipeline
 from .loop import setting_up
+from .same_labels import score_on_labels
 from .saving import seed_runs
 from .scoring import BLOCKS, Predictions, Scored, TestSet
 from .seeds import require_alike
-from .warm_start import find_pipeline, score_on_labels
 
 FEWEST_SEEDS = 3
 

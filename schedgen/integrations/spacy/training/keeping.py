@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 
 from ...._core.state import State
@@ -15,25 +14,11 @@ from ..callbacks import Info
 from ..layers import nodes
 from . import snapshot
 from .copying import copy_files
-from .kinds import Kind, Resumed
-from .loop import Loop
+from .kinds import Resumed
+from .opening import Start
 from .options import Options, Pipeline
-from .saving import BEFORE, BEST, LAST, RAW, STATE, OutputFolder
-from .snapshot import Snapshot
-from .texts import TEXTS, TextRecord
-
-
-@dataclass(frozen=True)
-class Start:
-    """A loop that stands where a run begins or goes on, and what that run is."""
-
-    kind: Kind
-    loop: Loop
-    config: str  # as it was given, with the overrides
-    options: Options
-    digests: State
-    saved: Snapshot | None = None  # that the loop was restored from
-    best: Path | None = None  # a model to keep as `model-best` until it is beaten
+from .saving import BEFORE, BEST, LAST, RAW, STATE, TEXTS, OutputFolder
+from .texts import TextRecord
 
 
 class Keeper:

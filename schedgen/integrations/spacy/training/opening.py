@@ -24,14 +24,14 @@ from .identity import (
     other_data,
     saved_identity,
 )
-from .keeping import Start
 from .kinds import Branched, Kind, Request, Resumed, SavedRun, Unread, Warm, choose
 from .loading import initialized_loop, loop_for
-from .loop import setting_up
+from .loop import Loop, setting_up
 from .options import Ending, Options, Pipeline, require_code, working_in
 from .planning import Job
 from .restoring import restore
 from .saving import BEST, LAST, STATE, OutputFolder
+from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     from confection import Config
@@ -53,6 +53,19 @@ class Wanted:
     @property
     def identity(self) -> Identity:
         return identity_of(self.config, self.options, self.digests)
+
+
+@dataclass(frozen=True)
+class Start:
+    """A loop that stands where a run begins or goes on, and what that run is."""
+
+    kind: Kind
+    loop: Loop
+    config: str  # as it was given, with the overrides
+    options: Options
+    digests: State
+    saved: Snapshot | None = None  # that the loop was restored from
+    best: Path | None = None  # a model to keep as `model-best` until it is beaten
 
 
 @contextlib.contextmanager

@@ -14,11 +14,11 @@ from ....errors import ScheduleError
 from ..config import load_filled
 from ..length import SpacyRun
 from . import snapshot
-from .branching import find_checkpoint
+from .finding import find_checkpoint
 from .loop import read_spacy_config
 from .options import Options, Origin, require_code
-from .processes import seed_of, with_seed
 from .saving import STATE, seed_runs
+from .seeds import seed_of, with_seed
 from .snapshot import Snapshot, stored_config
 
 if TYPE_CHECKING:

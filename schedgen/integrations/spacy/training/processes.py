@@ -5,37 +5,17 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ...._config.reading import entry, put
 from ...._run.folder import RunFolder
 from ....errors import ScheduleError, printable
 from .child import Child
 from .outcome import Outcome
 from .signals import caught_signals
 
-if TYPE_CHECKING:
-    from confection import Config
-
 _ONE_THREAD = {
     f"{library}_THREADS": "1"
     for library in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM")
 }
-
-
-def seed_of(config: Config) -> int:
-    values = config.interpolate()
-    seed = entry(values, "training.seed", entry(values, "system.seed", 0))
-    if type(seed) is not int:
-        raise ScheduleError("--seeds counts up from seed, so set it to a number.", section="system")
-    return seed
-
-
-def with_seed(config: Config, seed: int) -> Config:
-    """As with `--system.seed`, unless `[training]` has a seed of its own."""
-    config, follows = config.copy(), entry(config, "training.seed", "") in ("", "${system.seed}")
-    put(config, "system.seed" if follows else "training.seed", seed)
-    return config
 
 
 def run_all(calls: Mapping[Path, Callable[[], Outcome]], jobs: int) -> Outcome:

@@ -14,10 +14,11 @@ from ....errors import ScheduleError
 from ..callbacks import Info
 from .branching import begin_cooldown
 from .divergence import diverged, has_sound_weights, is_divergence
-from .keeping import Keeper, Start
+from .keeping import Keeper
 from .kinds import LIMITS, Branched, Resumed, has_finished
 from .logs import ConsoleLogs, open_logger
 from .loop import Loop
+from .opening import Start
 from .options import Ending, Options, Pipeline
 from .outcome import Outcome
 from .restoring import warn_of_jumps

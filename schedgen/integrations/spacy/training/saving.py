@@ -16,7 +16,6 @@ from ...._core.state import State
 from ...._run.folder import RunFolder
 from ...._run.history_files import BESIDE, HISTORY, set_aside
 from ....errors import ScheduleError
-from .texts import TEXTS
 
 STATE = "schedgen-state.npz"
 BEST = "model-best"
@@ -24,6 +23,12 @@ LAST = "model-last"
 BEFORE = "before-cooldown"
 RAW = ".pipeline"
 """The pipeline as it is trained, where `before_to_disk` saves another and a resume needs it."""
+TEXTS = ".schedgen/trained-on.npy"
+"""What a run, and the one that it began from, was trained on: four arrays, one after another.
+
+They are the hashes of the texts, of their sentences and of their windows, and then what is not
+known. Earlier releases stored only the first.
+"""
 
 _FOLDERS = (BEST, LAST, BEFORE, RAW)
 _WHOLE = "whole"  # marks a draft that only has to be renamed

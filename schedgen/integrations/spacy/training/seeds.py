@@ -1,17 +1,37 @@
-"""Seeds are averaged only if they are runs of one config that differ in nothing else."""
+"""Seeds: runs of one config, which are averaged only if they differ in nothing else."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ...._config.reading import entry, put
 from ....errors import ScheduleError
 from . import snapshot
 from .identity import Identity, differences, saved_identity
 from .saving import BEST, STATE
 from .snapshot import Snapshot
 
+if TYPE_CHECKING:
+    from confection import Config
+
 _ADVICE = "Move it away, or train the seeds again with --force."
+
+
+def seed_of(config: Config) -> int:
+    values = config.interpolate()
+    seed = entry(values, "training.seed", entry(values, "system.seed", 0))
+    if type(seed) is not int:
+        raise ScheduleError("--seeds counts up from seed, so set it to a number.", section="system")
+    return seed
+
+
+def with_seed(config: Config, seed: int) -> Config:
+    """As with `--system.seed`, unless `[training]` has a seed of its own."""
+    config, follows = config.copy(), entry(config, "training.seed", "") in ("", "${system.seed}")
+    put(config, "system.seed" if follows else "training.seed", seed)
+    return config
 
 
 def require_alike(runs: Sequence[Path]) -> None:

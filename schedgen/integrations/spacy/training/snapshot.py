@@ -19,7 +19,8 @@ from ...._run.control_state import read_control
 from ....errors import ScheduleError, describe_error, locating
 from .. import random_state
 from . import tensors
-from .loop import Loop, Place, Tally, plain_overrides
+from .batches import Place
+from .loop import Loop, Tally, plain_overrides
 from .options import Options, read_options
 from .saving import LAST, RAW
 

@@ -19,6 +19,7 @@ from ...._run.clock import Clock
 from ...._run.history_files import HISTORY
 from ....errors import ScheduleError, need
 from .digests import has_dev_set
+from .finding import find_pipeline
 from .identity import identity_of, read_identity
 from .opening import file_digests, opened
 from .options import Options, working_in
@@ -28,7 +29,6 @@ from .processes import run_all
 from .runner import Runner
 from .saving import BEST, STATE, OutputFolder, seed_runs
 from .seeds import require_alike, require_same
-from .warm_start import find_pipeline
 
 
 def train(

@@ -14,17 +14,11 @@ from ...._config.files import PathLike, write_bytes
 from ....errors import ScheduleError, explained
 from . import provenance
 from .passages import Passages, text_hash, token_texts
+from .saving import TEXTS
 
 if TYPE_CHECKING:
     from spacy.tokens import Doc
     from spacy.training import Example
-
-TEXTS = ".schedgen/trained-on.npy"
-"""What a run, and the one that it began from, was trained on: four arrays, one after another.
-
-They are the hashes of the texts, of their sentences and of their windows, and then what is not
-known. Earlier releases stored only the first.
-"""
 
 _IN_A_RUN = ("model-best", "model-last", "before-cooldown", ".pipeline")
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ...._config.files import PathLike
 from ...._config.reading import RATE_SECTION, Section, differences, entry
 from ...._core.calls import fitted
 from ...._core.run_lengths import OPEN
@@ -22,34 +19,19 @@ from .labels import add_labels
 from .loading import load_trained, make_loop
 from .loop import Loop
 from .options import Options
-from .saving import BEST, LAST, seed_runs
+from .same_labels import score_of
 from .texts import text_hashes, trained_on
 
 if TYPE_CHECKING:
     from confection import Config
     from spacy.language import Language
 
+
 WARMUP_STEPS = 100
 """Adam's moments start afresh, and its first steps at the full rate would shake every weight."""
 
 _WARMUP_SHARE = 0.5  # of a short run. Over that, `check` calls a warmup too long
 _SHARED = 0.02  # of a dev set. Short texts such as "Thanks!" are in both sets by chance
-
-
-def find_pipeline(name: PathLike) -> Path:
-    """The folder of a model, of a run's best model, or of an installed pipeline."""
-    path = Path(name).absolute()
-    packaged = []
-    if not path.exists():
-        from spacy.util import get_package_path, is_package
-
-        packaged = list(get_package_path(str(name)).iterdir()) if is_package(str(name)) else []
-    for folder in (path, path / BEST, path / LAST, *packaged):
-        if (folder / "config.cfg").is_file() and (folder / "meta.json").is_file():
-            return folder
-    if runs := seed_runs(name):
-        raise ScheduleError(f"holds several runs. Name one, such as {runs[0]}.", file=name)
-    raise ScheduleError("is not a run, a model's folder or an installed pipeline.", file=name)
 
 
 def begin(config: Config, options: Options, model: Path, gpu_id: int) -> tuple[Loop, Options]:
@@ -74,31 +56,6 @@ def begin(config: Config, options: Options, model: Path, gpu_id: int) -> tuple[L
         with random_state.preserved():
             to_beat = score_of(model, loop)
     return loop, replace(options, added=added, to_beat=to_beat)
-
-
-def score_of(model: Path, loop: Loop) -> float:
-    """Another pipeline's score on a run's dev set, and on the run's categories."""
-    import spacy
-    from spacy.training.loop import create_evaluation_callback
-
-    nlp = spacy.load(model)
-    score_on_labels(nlp, loop.nlp.pipe_labels)
-    return float(create_evaluation_callback(nlp, loop.dev, loop.training["score_weights"])()[0])
-
-
-def score_on_labels(nlp: Language, labels: Mapping[str, Iterable[str]]) -> None:
-    """Have each text classifier scored on these labels too. spaCy scores it only on its own."""
-    for name in nlp.pipe_names:
-        pipe: Any = nlp.get_pipe(name)
-        if nlp.get_pipe_meta(name).factory.startswith("textcat") and pipe.scorer:
-            every = list(dict.fromkeys([*pipe.labels, *labels.get(name, ())]))
-            pipe.scorer = functools.partial(_score_with, pipe.scorer, every)
-
-
-def _score_with(
-    scorer: Callable[..., object], every: list[str], examples: object, **options: object
-) -> object:
-    return scorer(examples, **options | {"labels": every})
 
 
 def compare_components(config: Config, model: Path) -> None:
