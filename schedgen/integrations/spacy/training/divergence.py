@@ -11,6 +11,12 @@ from ..layers import nodes
 from .loop import Loop
 
 
+class DivergedError(ScheduleError):
+    """A run's weights or outputs have overflowed."""
+
+    account = ""  # what happened, without the advice
+
+
 def has_sound_weights(loop: Loop) -> bool:
     layers = [node for _, pipe in loop.nlp.pipeline for node in nodes(pipe)]
     weights = [n.get_param(p) for n in layers for p in n.param_names if n.has_param(p)]
@@ -28,7 +34,7 @@ def is_divergence(error: Exception, loop: Loop) -> bool:
 
 def diverged(
     loop: Loop, output: Path, saved_at: int | None, requests: Mapping[str, State]
-) -> ScheduleError:
+) -> DivergedError:
     """`requests` are those that the run has taken since it was last saved."""
     kept = [each for each in loop.progress.results if saved_at is not None and each[1] <= saved_at]
     left = f"model-best is of step {max(kept)[1]:,}" if kept else "Nothing was saved"
@@ -40,7 +46,10 @@ def diverged(
                 f"A request had multiplied the rate by {request['factor']:g}. To go on "
                 f"without it, run `{command_line(words)}`, and then --resume."
             )
-    return ScheduleError(
+    account = (
         f"the run diverged at step {loop.progress.step:,}, at a rate of "
-        f"{loop.live.optimizer_rate:.4g}. {left}. {advice}"
+        f"{loop.live.optimizer_rate:.4g}. {left}"
     )
+    error = DivergedError(f"{account}. {advice}")
+    error.account = account
+    return error
