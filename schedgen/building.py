@@ -14,14 +14,15 @@ import numpy as np
 from ._config.writing import recover
 from ._core import arguments as check
 from ._core import lengths
-from ._core.calls import Call, Fit, Origin, Table, builtins, call_of, calls_in, leaves, map_nested
+from ._core.calls import Call, Fit, Origin, Table, calls_in, leaves, map_nested
+from ._core.cursor import call_of
 from ._core.curves import Curve
 from ._core.lazy import Remembered
 from ._core.lengths import Lengths, Unfitted
 from ._core.needs import Needs, UnfittedError
 from ._core.run_lengths import Place, RunLength, at_place, current_place
 from .errors import ScheduleError, UnsupportedError, describe_error, locating, suggest
-from .schedule import Schedule, coerce, unwrap
+from .schedule import Schedule, builtins, coerce, unwrap
 
 Arguments = Mapping[str, Any]
 

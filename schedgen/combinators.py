@@ -11,7 +11,8 @@ import numpy as np
 from ._core import arguments as check
 from ._core import state as states
 from ._core.arguments import Steps
-from ._core.calls import Call, FitChild, curve_of
+from ._core.calls import Call, FitChild
+from ._core.cursor import curve_of
 from ._core.curves import Constant, Curve, value_at
 from ._core.easings import Blend, Ramp, Shape, easing
 from ._core.needs import UnfittedError

@@ -20,7 +20,8 @@ from ._config.reading import (
 from ._config.runs import ConfigRun
 from ._core import arguments as check
 from ._core.arguments import from_text, refuse
-from ._core.calls import MAX_DEPTH, curve_of, fitted, map_nested, needs
+from ._core.calls import MAX_DEPTH, map_nested
+from ._core.cursor import curve_of, fitted, needs
 from ._core.curves import Array
 from ._core.run_lengths import RunLength, given_run
 from .combinators import skip

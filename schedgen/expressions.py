@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ._core.calls import fitted
+from ._core.cursor import fitted
 from ._core.run_lengths import given_run
 from .errors import ScheduleError, brief
 from .registration import get

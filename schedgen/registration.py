@@ -13,10 +13,10 @@ import catalogue
 
 from ._core import advisers
 from ._core import arguments as check
-from ._core.calls import Origin, Timing, builtins
+from ._core.calls import Origin, Timing
 from .building import build
 from .errors import ScheduleError, brief, describe_error, suggest
-from .schedule import Schedule
+from .schedule import Schedule, builtins
 
 P = ParamSpec("P")
 
@@ -186,7 +186,9 @@ def lookup(name: str) -> Callable[..., Schedule]:
             "Your own must be imported first (--code)."
         )
     origin = getattr(function, "origin", None)
-    return origin.factory if isinstance(origin, Origin) else _adopt(name, function)
+    if isinstance(origin, Origin):
+        return cast(Callable[..., Schedule], origin.factory)
+    return _adopt(name, function)
 
 
 @functools.cache

@@ -5,39 +5,43 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import itertools
 import sys
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import GeneratorType
-from typing import Any, Union, overload
+from typing import Any, Union
 
 import numpy as np
 
 from ._config.writing import block_of, protect
 from ._core import advisers
 from ._core import arguments as check
-from ._core import state as states
 from ._core.arguments import Steps
-from ._core.calls import Call, Origin, behind, builtins, curve_of, needs
-from ._core.changes import Change, steered
-from ._core.curves import Array, Curve, value_at
+from ._core.calls import Call, Origin
+from ._core.cursor import Copier, Cursor, curve_of
+from ._core.curves import Array, Curve
 from ._core.lazy import Remembered, probe
 from ._core.needs import UnfittedError
-from ._core.run_lengths import GivenRun, given_run, within
+from ._core.run_lengths import (
+    GivenRun,
+    given_run,
+    within,
+)
 from ._core.running import ScheduleSet, read_metric
 from ._core.sampling import values_at
-from ._core.state import State
-from ._core.stream import Stream
-from ._core.trackers import Tracker
-from .errors import ScheduleError, UnsupportedError, brief, locating
+from .errors import ScheduleError, UnsupportedError, brief
 
 ScheduleLike = Union["Schedule", float, Array, Iterable[float]]
-Copier = Callable[[], object]  # a weak reference
+
+behind: weakref.WeakKeyDictionary[Iterator[float], Schedule] = weakref.WeakKeyDictionary()
+"""For each native generator that we have handed out, the schedule that it draws from."""
+
+builtins: dict[str, Callable[..., Schedule]] = {}
+"""The catalogue by bare name. Operators, and numbers that stand for a schedule, look it up."""
 
 
-# `itertools.chain` is a base for its `__next__` alone, which runs no Python code.
-class Schedule(itertools.chain[float], Generator[float, Any, None]):
+class Schedule(Cursor, Generator[float, Any, None]):
     """An infinite generator of hyperparameter values, with random access and a saved state.
 
     Get one from a function such as `cosine`, or from `as_schedule`. Like any generator it has
@@ -49,30 +53,7 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
     (1.0, 0.75, 2, 0.5, 0.0)
     """
 
-    _call: Call
-    _curve: Curve
-    _stream: Stream
-    _heard: dict[Tracker, int]  # each plateau's count of metrics, when this last knew it
-    _copied_by: Copier | None = None  # the last `Scheduler` or `Binding` to take it
     __array_ufunc__ = None  # so that `numpy.float64(2) * schedule` comes to `__rmul__`
-
-    def __new__(cls, call: Call) -> Schedule:
-        if not isinstance(call, Call):
-            raise UnsupportedError(
-                f"use as_schedule({brief(call)}) to make one.", function="Schedule"
-            )
-        stream = Stream(call.curve)
-        self: Any = cls.from_iterable(stream.turns())
-        self._call = call
-        self._curve = call.curve
-        self._stream = stream
-        self._heard = {tracker: tracker.heard for tracker in call.curve.trackers}
-        return self  # type: ignore[no-any-return]
-
-    @property
-    def step(self) -> int:
-        """The position: how many values have been taken."""
-        return self._stream.step
 
     @property
     def value(self) -> float:
@@ -85,10 +66,6 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         self._require_fit()
         length = self._curve.length
         return int(length) if length is not None and float(length).is_integer() else length
-
-    def _require_fit(self) -> None:
-        if needs(self):
-            self.at(0)  # which raises
 
     def fit(self, steps: float | None = None, steps_per_epoch: float | None = None) -> Schedule:
         """A copy with numbers in place of lengths such as "100%" and "1 epoch".
@@ -104,29 +81,12 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         with within(given_run("fit", steps, steps_per_epoch) or GivenRun()):
             return copy.copy(self)
 
-    @overload
-    def at(self, step: float) -> float: ...
-    @overload
-    def at(self, step: Sequence[float] | np.ndarray[Any, Any]) -> Array: ...
-    def at(self, step: Any) -> Any:
-        """The value at `step`, which may lie between two. An array of steps gives an array."""
-        if type(step) is not int and not isinstance(step, (np.ndarray, range)):
-            step = check.plain("at: step", step)
-        if type(step) is not int and isinstance(step, (np.ndarray, list, range)):
-            return values_at(self._curve, step)
-        return value_at(self._curve, check.time("at: step", step))
-
     def values(self, n: int) -> Array:
         """The values of the first `n` steps."""
         count = check.whole("values: n", n)
         if count > check.MAX_VALUES:
             raise check.refuse("values: n", n, "is past the limit of 10**8. Sample with at().")
         return values_at(self._curve, range(count))
-
-    def seek(self, step: int) -> Schedule:
-        """Move to `step`, and return this schedule."""
-        self._stream.seek(check.whole("seek: step", step))
-        return self
 
     def generator(self) -> Generator[float, Any, None]:
         """A native generator with this one's position and `send`, for those who take no other."""
@@ -209,16 +169,6 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
         """
         self._alone("finish", [self._copied_by]).finish(steps, end, shape)
 
-    @property
-    def finished(self) -> bool:
-        """Whether it has got to the end that `finish` or a stall gave it."""
-        return self._curve.stop is not None and self.step >= self._curve.stop
-
-    @property
-    def changes(self) -> list[Change]:
-        """Each change that has steered it, with its step."""
-        return [dict(change) for change in self._curve.changes]
-
     def _alone(self, method: str, copies: Iterable[Copier | None]) -> ScheduleSet:
         """Itself as a set to act on, unless the user more likely meant a copy of it."""
         self._require_fit()
@@ -235,29 +185,6 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
     @property
     def _as_set(self) -> ScheduleSet:
         return ScheduleSet({"": self}, ahead=())
-
-    def _play(self, curve: Curve) -> None:
-        with self._stream.lock:
-            self._curve = self._stream.curve = curve
-            self._stream.forget()
-
-    def state_dict(self) -> State:
-        """The position, the plateaus' progress and the changes, as plain JSON types."""
-        return states.dump(self.step, self._curve)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from a saved state. One that does not fit raises and changes nothing."""
-        self._require_fit()
-        self._load(state)
-
-    def _load(self, state: Mapping[str, Any]) -> None:
-        with locating(function="load_state_dict"):
-            step, progress, curve = states.read(state, self._call)
-        for tracker, seen in zip(self._curve.trackers, progress, strict=True):
-            tracker.restore(seen)
-            self._heard[tracker] = tracker.heard
-        self._play(curve)
-        self.seek(step)
 
     def to_config(self) -> dict[str, Any]:
         """The `@schedules` block that gives the same values from step 0."""
@@ -282,14 +209,6 @@ class Schedule(itertools.chain[float], Generator[float, Any, None]):
 
     def __reduce__(self) -> tuple[object, ...]:
         return restore, (self._call, self.state_dict())
-
-    def __copy__(self) -> Schedule:
-        return self.__deepcopy__({})
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Schedule:
-        twin = Schedule(self._call.copied(memo))
-        twin._play(steered(twin._call, self._curve.changes))
-        return twin.seek(self.step)
 
     def _fold(self, operator: str, other: Schedule | float) -> Schedule:
         _refuse_jax_array(other)

@@ -13,12 +13,13 @@ class Advisers(NamedTuple):
     thumbnail: Callable[[Any, str], bytes | None]  # as `analysis.pictures.thumbnail`
 
 
-_registered: list[Advisers] = []
+_registered: Advisers
 
 
 def register(advisers: Advisers) -> None:
-    _registered.append(advisers)
+    global _registered
+    _registered = advisers
 
 
 def registered() -> Advisers:
-    return _registered[-1]
+    return _registered

@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, Literal, Protocol, cast
 
 from ..errors import ScheduleError, UnsupportedError, brief, locating
 from .curves import Array, Curve
 from .lazy import Remembered
 from .lengths import Lengths, Unfitted, curve_needs
 from .needs import Needs
-from .run_lengths import OPEN, Place, Resized, RunLength, at_place, current_place, within
+from .run_lengths import OPEN, Place, Resized, RunLength, at_place, current_place
 from .trackers import Tracker
-
-if TYPE_CHECKING:
-    from ..schedule import Schedule
 
 MAX_DEPTH = 100
 MAX_PARTS = 10**6
-
-behind: weakref.WeakKeyDictionary[Iterator[float], Schedule] = weakref.WeakKeyDictionary()
-"""For each native generator that we have handed out, the schedule that it draws from."""
-
-builtins: dict[str, Callable[..., Schedule]] = {}
-"""The catalogue by bare name. Operators, and numbers that stand for a schedule, look it up."""
 
 
 FitChild = Callable[[Any, float], Any]
@@ -35,6 +24,12 @@ FitChild = Callable[[Any, float], Any]
 
 Timing = Callable[[Mapping[str, Any], FitChild], dict[str, Any]]
 """From the arguments of a combinator that moves its children in time, to those children fitted."""
+
+
+class Built(Protocol):
+    """What a factory returns: a `Schedule`."""
+
+    _call: Call
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +42,7 @@ class Origin:
     kind: Literal["builtin", "registered", "foreign"]  # a foreign one has not come by `register`
     function: Callable[..., Any]
     signature: inspect.Signature
-    factory: Callable[..., Schedule]
+    factory: Callable[..., Built]
     pickled: object  # unpickles to `factory`
     lengths: tuple[str, ...] = ()  # its arguments that count steps
     timing: Timing | None = None
@@ -259,7 +254,7 @@ class Call:
 
     def _again(self, arguments: tuple[list[Any], dict[str, Any]], place: Place | None) -> Call:
         with locating(section=self.section), at_place(place):
-            twin = call_of(self.origin.factory(*arguments[0], **arguments[1]))
+            twin = self.origin.factory(*arguments[0], **arguments[1])._call
         return replace(twin, section=self.section) if self.section else twin
 
     def unfitted(self, twins: dict[Call, Call]) -> Call:
@@ -321,30 +316,8 @@ def _as_list(value: object) -> object:
     return list(value) if isinstance(value, Table) else value
 
 
-def call_of(schedule: Schedule) -> Call:
-    """How a `Schedule` was built. With `curve_of`, the only way in from outside it."""
-    return schedule._call
-
-
-def curve_of(schedule: Schedule) -> Curve:
-    return schedule._curve
-
-
-def needs(schedule: Schedule) -> Needs:
-    """What a `Schedule` has to know of its run before it has values."""
-    return curve_needs(schedule._curve)
-
-
-def fitted(schedule: Schedule, run: RunLength | None) -> Schedule:
-    """A `Schedule` in numbers: the same one if it needs nothing of `run`, or else a copy."""
-    if run is None or not needs(schedule):
-        return schedule
-    with within(run):
-        return copy.copy(schedule)
-
-
 def rebuild(
-    factory: Callable[..., Schedule],
+    factory: Callable[..., Built],
     args: list[object],
     kwargs: dict[str, object],
     steps: float | None = None,
@@ -357,9 +330,9 @@ def rebuild(
     `names` has each plateau's `Tracker.name`, by which two calls that shared it share it again.
     """
     if steps is None:
-        return call_of(factory(*args, **kwargs))
+        return factory(*args, **kwargs)._call
     with at_place(Place(RunLength(steps), begins)):
-        call = call_of(factory(*args, **kwargs))
+        call = factory(*args, **kwargs)._call
     if names:
         for name, tracker in zip(names, call.curve.trackers, strict=True):
             name.append(tracker)

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 import numpy as np
 
 from ..errors import ScheduleError
-from .numeric import (
-    fit_int64,
-)
+from .numeric import fit_int64
 from .trackers import Tracker
 
 if TYPE_CHECKING:

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .calls import call_of, curve_of
 from .changes import Steered
+from .cursor import Cursor, call_of, curve_of
 from .curves import Constant, Curve, evaluate
 
-if TYPE_CHECKING:
-    from ..schedule import Schedule
 
-
-def own_curve(schedule: Schedule) -> Curve:
+def own_curve(schedule: Cursor) -> Curve:
     """Its curve as it was last fitted, without any `scale` or `finish`."""
     curve = curve_of(schedule)
     return curve.own if isinstance(curve, Steered) else curve
 
 
-def zero_from(schedule: Schedule) -> int | None:
+def zero_from(schedule: Cursor) -> int | None:
     """The step at which its own curve comes to rest at zero, if it does."""
     curve = own_curve(schedule)
     length = 0 if isinstance(curve, Constant) else curve.length
@@ -31,7 +27,7 @@ def zero_from(schedule: Schedule) -> int | None:
     return None if evaluate(curve, later).any() else math.ceil(length)
 
 
-def own_end(schedule: Schedule) -> int | None:
+def own_end(schedule: Cursor) -> int | None:
     """The step at which its own decay is over: at `total_steps`, where it rests at zero, or at
     the end of a last falling ramp."""
     call = call_of(schedule)

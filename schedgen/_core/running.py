@@ -8,23 +8,20 @@ import numbers
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import ScheduleError, brief, locating
 from . import arguments as check
 from . import state as states
 from . import steering
-from .calls import call_of, curve_of
 from .changes import Change, named_shape
+from .cursor import C, Cursor, call_of, curve_of
 from .curves import value_at
 from .easings import easing
 from .ends import own_end, zero_from
 from .lengths import needs_of
 from .state import State
 from .trackers import Tracker
-
-if TYPE_CHECKING:
-    from ..schedule import Schedule
 
 VERSION = 1
 """Of `ScheduleSet.state_dict`."""
@@ -44,7 +41,7 @@ def read_metric(metric: Any, *, strict: bool = False) -> float:
     return check.number("observe: metric", metric)
 
 
-def own_copies(schedules: Mapping[str, Schedule], owner: object) -> dict[str, Schedule]:
+def own_copies(schedules: Mapping[str, C], owner: object) -> dict[str, C]:
     """Copies whose plateaus and changes are `owner`'s alone. A plateau used twice is still one."""
     memo: dict[int, object] = {}
     copies = {name: schedule.__deepcopy__(memo) for name, schedule in schedules.items()}
@@ -84,7 +81,7 @@ class ScheduleSet:
 
     def __init__(
         self,
-        schedules: Mapping[str, Schedule],
+        schedules: Mapping[str, Cursor],
         ahead: Collection[str] | None = None,
         rates: Iterable[str] | None = None,
     ) -> None:
@@ -92,7 +89,7 @@ class ScheduleSet:
         self.ahead = frozenset(schedules if ahead is None else ahead)
         self.rates = list(schedules if rates is None else rates)
         self.trackers = [t for each in schedules.values() for t in curve_of(each).trackers]
-        self._holders: dict[Tracker, list[Schedule]] = {}
+        self._holders: dict[Tracker, list[Cursor]] = {}
         for schedule in schedules.values():
             for tracker in curve_of(schedule).trackers:
                 self._holders.setdefault(tracker, []).append(schedule)
@@ -286,7 +283,7 @@ class ScheduleSet:
                 held = list(saved) if isinstance(saved, Mapping) else saved
                 raise ScheduleError(
                     f"the state is for {brief(held)}, but the schedules here are "
-                    f"{list(self.schedules)}. Schedule the same keys as when it was saved."
+                    f"{list(self.schedules)}. Cursor the same keys as when it was saved."
                 )
             for name, schedule in self.schedules.items():
                 schedule.at(states.read(saved[name], call_of(schedule))[0])

@@ -5,22 +5,18 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ..errors import ScheduleError
 from . import arguments as check
-from .calls import call_of, curve_of
 from .changes import Change, Steered, steered
+from .cursor import Cursor, call_of, curve_of
 from .curves import Curve
 from .ends import own_curve
 from .lengths import needs_of, steps_of
 from .run_lengths import OPEN, RunLength
 
-if TYPE_CHECKING:
-    from ..schedule import Schedule
 
-
-def steer(schedule: Schedule, step: int, kind: str, by: str | None, **details: object) -> None:
+def steer(schedule: Cursor, step: int, kind: str, by: str | None, **details: object) -> None:
     """Change a schedule from `step` on."""
     change = {"step": step, "kind": kind, **details} | ({"by": by} if by else {})
     curve = curve_of(schedule)
@@ -28,13 +24,13 @@ def steer(schedule: Schedule, step: int, kind: str, by: str | None, **details: o
     schedule._play(before.after([change]))
 
 
-def undo(schedule: Schedule, is_undone: Callable[[Change], bool]) -> None:
+def undo(schedule: Cursor, is_undone: Callable[[Change], bool]) -> None:
     """Drop some changes, as if they had never been made."""
     kept = [change for change in curve_of(schedule).changes if not is_undone(change)]
     schedule._play(steered(call_of(schedule), kept))
 
 
-def resize_finish(schedule: Schedule, steps: int) -> None:
+def resize_finish(schedule: Cursor, steps: int) -> None:
     """Give its last `finish` another length."""
     changes = list(curve_of(schedule).changes)
     last = max(index for index, change in enumerate(changes) if change["kind"] == "finish")
@@ -42,7 +38,7 @@ def resize_finish(schedule: Schedule, steps: int) -> None:
     schedule._play(steered(call_of(schedule), changes))
 
 
-def fit(schedule: Schedule, step: int, steps: int) -> bool:
+def fit(schedule: Cursor, step: int, steps: int) -> bool:
     """Take "100%" to be `steps` from `step` on, unless a milestone would then be passed again.
 
     Where its lengths in steps do not fit in so short a run, it takes a longer one that they fit.

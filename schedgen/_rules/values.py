@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._config.runs import ConfigRun
-from .._core.calls import call_of, curve_of
+from .._core.cursor import Cursor, call_of, curve_of
 from .._core.curves import Curve
 from ..combinators import skip
 from ..schedule import Schedule
@@ -41,7 +41,7 @@ def judge(schedule: Schedule, role: str, run: Run, thaw: int = 0) -> Iterator[Pr
 
 
 def judge_values(
-    schedule: Schedule, key: str, first: int, steps: int | None, may_wait: bool
+    schedule: Cursor, key: str, first: int, steps: int | None, may_wait: bool
 ) -> list[tuple[str, str]]:
     """The severity and the message of each error and warning about an optimizer's `key`.
 

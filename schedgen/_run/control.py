@@ -7,8 +7,8 @@ import time
 from typing import Protocol, TypeVar
 
 from .._core import steering
-from .._core.calls import call_of, curve_of
 from .._core.changes import Change, shown
+from .._core.cursor import call_of, curve_of
 from .._core.run_lengths import OPEN
 from .._core.running import Countdown, ScheduleSet
 from .._core.state import State

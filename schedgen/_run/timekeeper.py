@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from .._core import steering
-from .._core.calls import call_of, curve_of
+from .._core.cursor import call_of, curve_of
 from .._core.ends import own_curve, own_end
 from .._core.run_lengths import OPEN
 from .._core.running import ScheduleSet

@@ -15,7 +15,7 @@ import numpy as np
 
 from .._config.reading import RATE_SECTION, ConfigSource, Section, entry
 from .._core import arguments
-from .._core.calls import curve_of
+from .._core.cursor import curve_of
 from .._core.run_lengths import OPEN, OPEN_RUN
 from .._rules.lengths import LENGTH_RULES
 from .._rules.problems import RULES, Problem

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .._config.reading import RATE_SECTION, Section, entry, is_block, walk
 from .._config.runs import ConfigRun, read_limit
 from .._core import arguments
-from .._core.calls import fitted, needs
+from .._core.cursor import fitted, needs
 from .._core.needs import Needs
 from .._rules.ranges import role_of_key
 from .._rules.runs import Run

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._config.files import check_output, read_text, write_bytes
-from .._core.calls import curve_of
+from .._core.cursor import curve_of
 from .._core.curves import Curve
 from .._core.lengths import curve_needs
 from .._core.state import State

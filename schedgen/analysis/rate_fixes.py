@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._config.reading import Section
-from .._core.calls import curve_of
+from .._core.cursor import curve_of
 from .._rules.cutoffs import cutoffs
 from .._rules.lengths import LENGTH_RULES
 from .._rules.runs import Run

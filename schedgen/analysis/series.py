@@ -13,7 +13,7 @@ import numpy as np
 
 from .._config.reading import RATE_SECTION, ConfigSource, Section, entry, is_block, require
 from .._core import arguments
-from .._core.calls import curve_of
+from .._core.cursor import curve_of
 from .._rules.runs import Run
 from .._rules.traces import QUICK, Trace, boundaries, natural_steps, trace
 from ..configs import build

@@ -12,7 +12,8 @@ from typing import Any
 from .._config.files import PathLike
 from .._config.foreign import prepared_arguments
 from .._config.reading import RATE_SECTION, Section, entry, is_block, read_config, walk
-from .._core.calls import Call, call_of, curve_of
+from .._core.calls import Call
+from .._core.cursor import call_of, curve_of
 from .._core.trackers import PlateauTracker, RuleTracker, Tracker
 from .._rules.problems import Problem
 from .._rules.runs import Run

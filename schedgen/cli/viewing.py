@@ -17,7 +17,7 @@ from .. import analysis
 from .._config.files import import_code
 from .._config.reading import RATE_SECTION
 from .._core import arguments
-from .._core.calls import curve_of
+from .._core.cursor import curve_of
 from .._core.state import State
 from .._rules.problems import RULES
 from .._rules.traces import Trace

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._config.reading import entry
 from .._core.arguments import Steps
-from .._core.calls import call_of
+from .._core.cursor import call_of
 from .._core.running import ScheduleSet
 from .._core.state import State
 from ..errors import ScheduleError, brief

@@ -17,7 +17,7 @@ from .._config.editing import with_values
 from .._config.files import PathLike, check_output, import_code, read_text
 from .._config.reading import RATE_SECTION, Section, entry, parse_text, read_config
 from .._core.arguments import refuse
-from .._core.calls import fitted
+from .._core.cursor import fitted
 from .._core.state import State
 from ..configs import build
 from ..errors import ScheduleError, explained

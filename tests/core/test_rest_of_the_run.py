@@ -8,7 +8,7 @@ import pytest
 
 import schedgen as sg
 from schedgen._core import steering
-from schedgen._core.calls import call_of
+from schedgen._core.cursor import call_of
 
 
 def rest():

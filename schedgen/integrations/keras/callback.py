@@ -13,8 +13,8 @@ from ..._core import arguments as check
 from ..._core import attributes
 from ..._core.arguments import Steps
 from ..._core.attributes import Bound
-from ..._core.calls import curve_of, needs
 from ..._core.changes import Change
+from ..._core.cursor import Cursor, curve_of, needs
 from ..._core.run_lengths import within
 from ..._core.running import VERSION, ScheduleSet, own_copies
 from ..._core.state import State, fields
@@ -92,7 +92,7 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if name in self._written or name in self._bound:
             raise ScheduleError(f"two schedules are named {name!r}.", function=_NAME)
 
-    def _bound_schedules(self) -> dict[str, Schedule]:
+    def _bound_schedules(self) -> dict[str, Cursor]:
         return {
             name: binding._running.schedules[attribute]
             for name, (binding, attribute) in self._bound.items()

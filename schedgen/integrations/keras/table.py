@@ -8,7 +8,8 @@ import keras
 
 from ..._core import arguments as check
 from ..._core import state as states
-from ..._core.calls import Call, call_of
+from ..._core.calls import Call
+from ..._core.cursor import call_of
 from ..._core.curves import Array
 from ...configs import Source, for_table
 from ...errors import ScheduleError

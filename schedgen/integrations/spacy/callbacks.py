@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..._core import arguments as check
-from ..._core.calls import curve_of, fitted, needs
+from ..._core.cursor import curve_of, fitted, needs
 from ..._core.needs import Needs
 from ..._core.run_lengths import RunLength
 from ...errors import locating

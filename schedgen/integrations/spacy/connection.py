@@ -14,10 +14,11 @@ from types import GeneratorType
 from typing import Any
 
 from ..._config.reading import Section
-from ..._core.calls import behind, curve_of, fitted, map_nested, needs
+from ..._core.calls import map_nested
+from ..._core.cursor import curve_of, fitted, needs
 from ..._core.run_lengths import current_run, within
 from ...errors import ScheduleError, locating
-from ...schedule import Schedule, in_section
+from ...schedule import Schedule, behind, in_section
 from .config import LOGGER, find_logger
 from .internals import INITIALIZING, LOOP, PRETRAINING, optimizer_being_built, resolving_section
 from .length import SpacyRun

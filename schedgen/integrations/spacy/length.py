@@ -16,11 +16,12 @@ import numpy as np
 
 from ..._config.reading import Section, entry
 from ..._config.runs import Batches, ConfigRun, updates_of
-from ..._core.calls import behind, curve_of
+from ..._core.cursor import curve_of
 from ..._core.lazy import Remembered
 from ..._core.run_lengths import within
 from ..._core.stream import Stream
 from ...errors import ScheduleError, explain, need
+from ...schedule import behind
 from . import random_state
 
 if TYPE_CHECKING:

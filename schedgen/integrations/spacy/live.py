@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ..._config.reading import RATE_SECTION, Section
-from ..._core.calls import curve_of
+from ..._core.cursor import Cursor, curve_of
 from ..._core.curves import Array
 from ..._core.running import ScheduleSet
 from ...errors import ScheduleError, suggest
@@ -115,7 +115,7 @@ class LiveSchedules(ScheduleSet):
     def columns(self, back: int = 0) -> dict[str, float]:
         """The values of the next update or, with `back=1`, the last, by the table's names."""
 
-        def value(schedule: Schedule, section: str = "") -> float:
+        def value(schedule: Cursor, section: str = "") -> float:
             return schedule.at(max(schedule.step - (section in self.ahead) - back, 0))
 
         values = {c: value(self.schedules[s], s) for s, c in self._columns.items()}

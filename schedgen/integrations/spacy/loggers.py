@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 from ..._config.files import write_text
 from ..._config.reading import Section
 from ..._core import arguments as check
-from ..._core.calls import curve_of
+from ..._core.cursor import curve_of
 from ..._run.control import describe
 from ...errors import ScheduleError, locating
 from .callbacks import Info

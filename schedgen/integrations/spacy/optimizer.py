@@ -10,7 +10,7 @@ import numpy as np
 from thinc.api import Optimizer
 
 from ..._config.reading import Section
-from ..._core.calls import curve_of, fitted, needs
+from ..._core.cursor import curve_of, fitted, needs
 from ..._core.run_lengths import RunLength, within
 from ...errors import ScheduleError, locating
 from ...schedule import Schedule, unwrap

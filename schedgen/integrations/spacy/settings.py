@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._config.reading import is_block
 from ..._core import arguments as check
-from ..._core.calls import fitted, needs
+from ..._core.cursor import fitted, needs
 from ..._core.lengths import needs_of, steps_of
 from ..._core.needs import Needs
 from ..._core.run_lengths import RunLength, within

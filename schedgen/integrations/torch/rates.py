@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..._core import arguments as check
-from ..._core.calls import call_of, curve_of, needs
+from ..._core.cursor import Cursor, call_of, curve_of, needs
 from ..._core.curves import Array, Curve
 from ..._core.lazy import Function
 from ..._core.run_lengths import OPEN, OPEN_RUN, RunLength, within
@@ -314,7 +314,7 @@ class Rates:
         return rates
 
 
-def peak(schedule: Schedule) -> float:
+def peak(schedule: Cursor) -> float:
     """The highest value, near enough. The user's own code is not run ahead."""
     return float(_ahead(schedule, 0).max())
 
@@ -325,7 +325,7 @@ def _has_function(curve: Curve) -> bool:
     return curve.lazy and any(map(_has_function, curve.children))
 
 
-def _ahead(schedule: Schedule, step: int) -> Array:
+def _ahead(schedule: Cursor, step: int) -> Array:
     curve = curve_of(schedule)
     steps = [float(step)]
     if not curve.lazy:

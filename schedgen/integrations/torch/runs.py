@@ -20,7 +20,7 @@ import numpy as np
 import torch
 
 from ..._core import arguments as check
-from ..._core.calls import needs
+from ..._core.cursor import needs
 from ..._core.lengths import steps_of
 from ..._core.run_lengths import OPEN, GivenRun, Resized, RunLength, given_run
 from ..._core.running import read_metric

@@ -18,8 +18,8 @@ from torch.optim.lr_scheduler import LRScheduler
 from ..._config.files import PathLike
 from ..._core import arguments as check
 from ..._core.arguments import Steps
-from ..._core.calls import curve_of, needs
 from ..._core.changes import Change
+from ..._core.cursor import curve_of, needs
 from ..._core.run_lengths import GivenRun
 from ..._core.running import own_copies
 from ..._core.state import State

@@ -15,7 +15,7 @@ from transformers import Trainer, TrainingArguments
 
 from ..._config.files import PathLike
 from ..._core import arguments as check
-from ..._core.calls import curve_of
+from ..._core.cursor import curve_of
 from ...configs import read_schedule
 from ...errors import ScheduleError, describe_error, locating
 from ...schedule import Schedule

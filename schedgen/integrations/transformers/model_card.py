@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from ..._config.files import read_text, write_text
-from ..._core.calls import call_of
+from ..._core.cursor import call_of
 from ...errors import printable
 from ..torch import Scheduler
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...._config.reading import Section
+from ...._core.cursor import Cursor
 from ...._core.state import State
 from ....errors import ScheduleError
-from ....schedule import Schedule
 from .. import random_state
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Batches:
         nlp: Language,
         corpus: Callable[[Language], Iterable[Example]],
         training: Section,
-        size: Schedule | None,
+        size: Cursor | None,
     ) -> None:
         self.nlp = nlp
         self.corpus = corpus

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...._config.reading import RATE_SECTION, Section, differences, entry
-from ...._core.calls import fitted
+from ...._core.cursor import fitted
 from ...._core.run_lengths import OPEN
 from ....configs import build
 from ....errors import ScheduleError, brief

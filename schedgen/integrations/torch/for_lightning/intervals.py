@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...._core import arguments as check
-from ...._core.calls import Call, call_of, curve_of
+from ...._core.calls import Call
+from ...._core.cursor import call_of, curve_of
 from ...._core.lengths import without_steps
 from ...._core.run_lengths import OPEN
 from ....errors import ScheduleError

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from ...._core.calls import needs
+from ...._core.cursor import needs
 from ...._core.run_lengths import OPEN, Resized
 from ....errors import ScheduleError
 from ..runs import Run
