@@ -90,7 +90,7 @@ def from_model(
         step = first
     last = last_step(model, loop.config, position, step) - first
     loop.progress.step = check.whole("step", last)
-    _place(loop, dict(position.schedules) if position else {}, run)
+    _place(loop, position.schedules if position else {}, run)
     print(f"{options.origin.path} holds no optimizer, so Adam's moments start afresh.", flush=True)
     best = best_beside(model)
     with random_state.preserved():
@@ -116,27 +116,35 @@ def _needs_step(loop: Loop, steps: str) -> bool:
 def _place(loop: Loop, states: State, run: Snapshot | None) -> None:
     """Put the schedules and the data where they stood after the loop's step."""
     live = loop.live
-    last = loop.progress.step
-    if run is not None:  # its changes and its scores up to that step give its state there
-        for section, schedule in live.schedules.items():
-            if section in run.schedules:
-                own = {"changes": run.schedules[section].get("changes", [])}
-                states[section] = schedule.state_dict() | own
-    steps = {section: 0 if section == SIZE_SECTION else last + 1 for section in live.schedules}
-    fresh = live.state_dict()["schedules"]
-    place_schedules(loop, {s: states.get(s, fresh[s]) | {"step": steps[s]} for s in steps})
+    made = loop.progress.step + 1
+    steps = {section: 0 if section == SIZE_SECTION else made for section in live.schedules}
+    placed = {}
+    for section, fresh in live.state_dict()["schedules"].items():
+        state = states.get(section, fresh)
+        if run is not None and section in run.schedules:
+            state = run.schedules[section] | {"plateaus": fresh["plateaus"]}
+        placed[section] = state | {"step": steps[section]}
+    place_schedules(loop, placed)
     if run is not None:
-        for schedule in live.schedules.values():
-            undo(schedule, lambda change: change["step"] > last)
-        for row in read_history(run.path.parent):
-            if row["step"] < last and row["score"] is not None:
-                live.seek(row["step"] + 1)
-                live.observe({"score": row["score"], **row["scores"]}.get(loop.metric, math.nan))
+        _replay(loop, run)
         for section, schedule in live.schedules.items():
-            schedule.seek(steps[section] + (section in live.ahead))
+            schedule.seek(steps[section] + 1 if section in live.ahead else steps[section])
         live.put()
     loop.batches.open()
-    loop.batches.skip(last + 1)
+    loop.batches.skip(made)
+
+
+def _replay(loop: Loop, run: Snapshot) -> None:
+    """A run's changes and its scores up to the loop's step give its schedules' state there."""
+    live = loop.live
+    last = loop.progress.step
+    for schedule in live.schedules.values():
+        undo(schedule, lambda change: change["step"] > last)
+    for row in read_history(run.path.parent):
+        if row["step"] < last and row["score"] is not None:
+            scores = {"score": row["score"], **row["scores"]}
+            live.seek(row["step"] + 1)
+            live.observe(scores.get(loop.metric, math.nan))
 
 
 def begin_cooldown(loop: Loop, origin: Origin, saved: Snapshot | None) -> None:

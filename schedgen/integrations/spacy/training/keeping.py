@@ -103,20 +103,22 @@ class Keeper:
 
     def _save_before_cooldown(self, draft: Path, control: State) -> None:
         """The same run, as if nothing had told it to end."""
-
-        def open_ended(entry: State) -> State:
-            return entry | {"changes": [c for c in entry["changes"] if c["kind"] == "scale"]}
-
         for name in (BEST, LAST, RAW):
             model = draft / name if (draft / name).exists() else self._folder.path / name
             if model.exists():
                 copy_files(model, draft / BEFORE / name)
-        replace_rows(draft / BEFORE / HISTORY, [open_ended(row) for row in self.rows])
+        replace_rows(draft / BEFORE / HISTORY, [_open_ended(row) for row in self.rows])
         states = self._loop.live.state_dict()["schedules"]
         self._save_state(
             draft / BEFORE,
             self._start.options.without_clock(control["estimate"], self._start.config),
             control=control | {"within": None, "estimate": None, "limits": None},
-            schedules={section: open_ended(state) for section, state in states.items()},
+            schedules={section: _open_ended(state) for section, state in states.items()},
             ended=False,
         )
+
+
+def _open_ended(entry: State) -> State:
+    """A history's row or a schedule's state, without the changes that move the run's end."""
+    kept = [change for change in entry["changes"] if change["kind"] not in ("finish", "fit")]
+    return entry | {"changes": kept}
