@@ -21,7 +21,8 @@ from optimizers import halving
 from pipelines import command, history
 from tiny_runs import DATA, EXPECTED, Tiny, watched_scheduler
 
-from schedgen.integrations.torch import Scheduler, in_transformers
+from schedgen.integrations.torch import Scheduler
+from schedgen.integrations.torch.for_transformers import host
 from schedgen.integrations.transformers import PlateauCallback, StopCallback, attach
 
 
@@ -446,7 +447,7 @@ def test_a_run_is_finished_although_the_loss_scaler_skipped_updates(tmp_path, ma
 
 
 def test_explicit_callbacks_need_no_stack_and_act_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(in_transformers, "callers", lambda: [])
+    monkeypatch.setattr(host, "callers", lambda: [])
     rate = sg.plateau(sg.linear(0.24, 0, "100%"), mode="min", patience=1, factor=0.5)
     expected = [(0.24 - t / 100) * (1 if t < 16 else 0.5) for t in range(24)]
     for resume, start in {None: 0, tmp_path / "checkpoint-10": 10}.items():
@@ -461,7 +462,7 @@ def test_explicit_callbacks_need_no_stack_and_act_once(tmp_path, monkeypatch):
 
 
 def test_only_attach_can_hold_early_stopping_with_no_stack(tmp_path, monkeypatch):
-    monkeypatch.setattr(in_transformers, "callers", lambda: [])
+    monkeypatch.setattr(host, "callers", lambda: [])
     rate = sg.cooldown_on_plateau(0.05, mode="max", patience=1, fraction=1.75)
     options = {"eval_strategy": "steps", "eval_steps": 2, "metric_for_best_model": "stuck"}
     found, lost = (make(tmp_path, rate, **options) for make in (attached, given))
@@ -475,7 +476,7 @@ def test_only_attach_can_hold_early_stopping_with_no_stack(tmp_path, monkeypatch
 
 @pytest.mark.parametrize(
     ("kind", "name"),
-    [(kind, name) for kind, names in in_transformers.NAMES.items() for name in names],
+    [(kind, name) for kind, names in host.NAMES.items() for name in names],
 )
 def test_a_name_that_transformers_has_dropped_is_an_error(tmp_path, kind, name):
     trainer = by_epochs(tmp_path)
@@ -491,7 +492,7 @@ def test_a_name_that_transformers_has_dropped_is_an_error(tmp_path, kind, name):
 )
 def test_a_frame_that_transformers_has_changed_is_an_error(tmp_path, monkeypatch, name, error):
     trainer = given(tmp_path, "linear(0.1, 0, '100%')")
-    monkeypatch.setattr(in_transformers, name, "other")
+    monkeypatch.setattr(host, name, "other")
     with pytest.raises(sg.ScheduleError, match=error):
         trainer.train()
 

@@ -7,7 +7,6 @@ first seen. A rate that someone else writes lasts until the next step, as with `
 from __future__ import annotations
 
 import warnings
-import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from torch.optim import Optimizer
 
 from ...errors import ScheduleError, brief
 from .optimizers import BETAS, Group, base_rate, defaults, innermost, read, replace, same, write
+from .slots import Mark, Slot, marks, version
 
 Place = tuple[int, int]
 """A group's optimizer, and its index there."""
@@ -44,31 +44,6 @@ class Seen:
     fixed: frozenset[str] = frozenset()  # the keys that are left alone
 
 
-@dataclass(slots=True)
-class _Mark:
-    """What was last written to one number, by any `Scheduler`."""
-
-    group: Group | None = None
-    value: float | None = None
-    version: int | None = None  # of a tensor, which saves reading it back from the GPU
-
-
-_marks: weakref.WeakKeyDictionary[Optimizer, dict[tuple[int, str], _Mark]]
-_marks = weakref.WeakKeyDictionary()
-
-
-@dataclass(slots=True)
-class _Slot:
-    """One number that a schedule sets."""
-
-    index: int
-    optimizer: Optimizer
-    position: int  # among that optimizer's groups
-    key: str
-    name: str  # of the schedule
-    mark: _Mark
-
-
 class Groups:
     """The groups of one optimizer or several, numbered through. One that is added comes last.
 
@@ -90,7 +65,7 @@ class Groups:
         self.expected: dict[Place, Seen] = {}  # from a checkpoint, for groups yet to be added
         # From the rate's value in force, the one at which a new group's own rate is meant.
         self.reference: Callable[[float], float] = float
-        self._slots: list[_Slot] = []
+        self._slots: list[Slot] = []
         self._counts: list[tuple[Optimizer, int]] = []
         self._has_warned = False
 
@@ -259,8 +234,8 @@ class Groups:
                 optimizer = self.optimizers[number]
                 has_it = read(optimizer.param_groups[position], key) is not None
                 if has_it and key not in self.seen[index].fixed:
-                    mark = _marks.setdefault(optimizer, {}).setdefault((position, key), _Mark())
-                    self._slots.append(_Slot(index, optimizer, position, key, name, mark))
+                    mark = marks.setdefault(optimizer, {}).setdefault((position, key), Mark())
+                    self._slots.append(Slot(index, optimizer, position, key, name, mark))
 
     def factor(self, index: int) -> float:
         """What a group's rate is, as a multiple of its schedule's value."""
@@ -330,11 +305,11 @@ class Groups:
                 self._put(slot, group, value)
         self.values = values
 
-    def _put(self, slot: _Slot, group: Group, value: float) -> None:
+    def _put(self, slot: Slot, group: Group, value: float) -> None:
         write(group, slot.key, value)
         slot.mark.group = group
         slot.mark.value = value
-        slot.mark.version = _version(read(group, slot.key))
+        slot.mark.version = version(read(group, slot.key))
 
     def put_rate(self, index: int, rate: float) -> None:
         """Give a group another rate than its schedule's, until the next step."""
@@ -342,7 +317,7 @@ class Groups:
             if (slot.index, slot.key) == (index, "lr"):
                 self._put(slot, self.at(self.places[index]), rate)
 
-    def _may_write(self, slot: _Slot, group: Group) -> bool:
+    def _may_write(self, slot: Slot, group: Group) -> bool:
         """A rate that other code has written is replaced. Any other number stays as it was set."""
         mark = slot.mark
         held = read(group, slot.key)
@@ -350,7 +325,7 @@ class Groups:
             return False
         if mark.group is not group or mark.value is None or (slot.key == "lr" and self._has_warned):
             return True
-        if torch.is_tensor(held) and _version(held) == mark.version:
+        if torch.is_tensor(held) and version(held) == mark.version:
             return True
         if held is not None and same(float(held), mark.value):
             return True
@@ -427,10 +402,3 @@ def _scale(seen: Seen, group: Group) -> float:
     scale = float(group.get("lr_scale", 1))
     own = 1.0 if scale == seen.included else scale / (seen.included or 1)
     return own * float(group.get("lr_factor", 1))
-
-
-def _version(held: object) -> int | None:
-    """A count of the writes to a tensor. One that was made in inference mode keeps none."""
-    if isinstance(held, torch.Tensor) and not held.is_inference():
-        return int(held._version)
-    return None

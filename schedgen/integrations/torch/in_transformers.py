@@ -6,141 +6,25 @@ callbacks. `attach` needs no stack, as it is given the trainer. A plain schedule
 
 from __future__ import annotations
 
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ..._core.stack import callers
 from ...errors import ScheduleError
+from .for_transformers.host import Host, calling_trainer, may_come
 
 if TYPE_CHECKING:
     from .scheduler import Scheduler
-    from .transformers_link import Link
-
-# All that we rely on, beyond the documented hooks and arguments.
-MODULE = "transformers.trainer"  # its frames are the trainer's methods
-SELF = "self"  # the trainer, in those methods
-CREATED = "_created_lr_scheduler"  # if it is set, the next `train` builds another scheduler
-COUNTER = "early_stopping_patience_counter"
-NAMES = {
-    "Trainer": ("callback_handler", "lr_scheduler", "is_in_train", CREATED),
-    "CallbackHandler": ("callbacks", "train_dataloader"),
-    "EarlyStoppingCallback": (COUNTER,),
-}
-BAR = "training_bar"  # only for onlookers, so it may be missing
-
-
-def _lost(what: str) -> ScheduleError:
-    return ScheduleError(
-        f"cannot connect to this version of Transformers, which has no {what}. Upgrade schedgen, "
-        "or pass the trainer optimizers=(optimizer, scheduler) and callbacks=[StopCallback()], "
-        "from schedgen.integrations.transformers.",
-        function="Scheduler",
-    )
-
-
-def _require(owner: object, kind: str) -> None:
-    for name in NAMES[kind]:
-        if not hasattr(owner, name):
-            raise _lost(f"{kind}.{name}")
-
-
-class Host:
-    """A trainer, through the names above."""
-
-    counter = COUNTER
-
-    def __init__(self, trainer: Any) -> None:
-        _require(trainer, "Trainer")
-        _require(trainer.callback_handler, "CallbackHandler")
-        self._trainer = trainer
-        self._handler = trainer.callback_handler
-        self.stoppers()
-
-    @property
-    def was_given_scheduler(self) -> bool:
-        return self._trainer.lr_scheduler is not None and not getattr(self._trainer, CREATED)
-
-    def keep_for_one_run(self, scheduler: Scheduler) -> None:
-        self._trainer.lr_scheduler = scheduler
-        setattr(self._trainer, CREATED, True)
-
-    def stoppers(self) -> list[tuple[Any, int]]:
-        """Its early stopping callbacks, each with its patience."""
-        from transformers import EarlyStoppingCallback
-
-        for callback in self._handler.callbacks:
-            if isinstance(callback, EarlyStoppingCallback):
-                _require(callback, "EarlyStoppingCallback")
-        found = [callback for callback in self._handler.callbacks if hasattr(callback, COUNTER)]
-        return [(callback, callback.early_stopping_patience) for callback in found]
-
-    def runs_users_code(self) -> bool:
-        """Whether a subclass, a callback or a function for metrics could call `observe`."""
-        kinds = [*type(self._trainer).__mro__, *map(type, self._handler.callbacks)]
-        packages = {kind.__module__.partition(".")[0] for kind in kinds}
-        is_stock = packages <= {"transformers", "schedgen", "builtins"}
-        evaluates = self._trainer.args.eval_strategy != "no"
-        return not is_stock or (evaluates and self._trainer.compute_metrics is not None)
-
-    def is_calling_back(self) -> bool:
-        """Whether this code is being run by one of its callbacks."""
-        own = type(self._handler).__module__
-        return any(module == own for module, _ in callers())
-
-    def show(self, status: str) -> None:
-        for callback in self._handler.callbacks:
-            if (bar := getattr(callback, BAR, None)) is not None:
-                bar.set_postfix_str(status, refresh=False)
-
-    def connect(self) -> list[Link]:
-        """Its links, which come before early stopping. One is added if there is none."""
-        from .transformers_link import Link  # it imports Transformers
-
-        callbacks = self._handler.callbacks
-        links = [each for each in callbacks if isinstance(each, Link)] or [Link()]
-        stoppers = [stopper for stopper, _ in self.stoppers()]
-        first = callbacks.index(stoppers[0]) if stoppers else len(callbacks)
-        moved = [link for link in links if link not in callbacks[:first]]
-        rest = [each for each in callbacks[first:] if each not in moved]
-        # A new list, as the trainer may be going through the old one.
-        self._handler.callbacks = [*callbacks[:first], *moved, *rest]
-        for link in links:
-            link.host = self
-        return links
-
-    def begin(self, scheduler: Scheduler) -> None:
-        """Connect to a trainer that is past its `on_train_begin`, or in it."""
-        trainer = self._trainer
-        for link in self.connect():
-            link.serve(trainer.args, trainer.state, scheduler.run, self._handler.train_dataloader)
-            if scheduler.run is not None and scheduler.rates.running.cooling:
-                link.hold(trainer.state)
-
-
-def may_come() -> bool:
-    """Whether it may yet take a scheduler that waits for its run."""
-    return MODULE in sys.modules
-
-
-def _calling_trainer() -> Any:
-    frames = [frame for module, frame in callers() if module == MODULE]
-    for frame in frames:
-        if isinstance(found := frame.f_locals.get(SELF), sys.modules[MODULE].Trainer):
-            return found
-    if frames:
-        raise _lost(f"{SELF!r} in the frames of {MODULE}")
-    return None
 
 
 def _find(scheduler: Scheduler) -> tuple[Host | None, bool]:
     """The trainer that is training with this scheduler, and whether a link serves it already."""
     if scheduler.run is None or not may_come():
         return None, False
-    from .transformers_link import training_of, unwrapped  # it imports Transformers
+    from .for_transformers.link import unwrapped
+    from .for_transformers.training import training_of
 
     training = training_of(scheduler.run)
     try:
-        trainer = _calling_trainer()
+        trainer = calling_trainer()
         host = None if trainer is None else Host(trainer)
     except ScheduleError:
         if training is None:

@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import enum
 import math
-import os
 import time
 import warnings
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -21,66 +19,23 @@ import torch
 
 from ..._core import arguments as check
 from ..._core.cursor import needs
-from ..._core.lengths import steps_of
-from ..._core.run_lengths import OPEN, GivenRun, Resized, RunLength, given_run
+from ..._core.run_lengths import OPEN, GivenRun, Resized, RunLength
 from ..._core.running import read_metric
 from ..._core.state import State
 from ..._run.clock import Clock
 from ..._run.control import Controller
 from ..._run.control_state import read_control
-from ..._run.folder import RunFolder
 from ..._run.history import History
-from ..._run.history_files import check_is_ours
 from ..._run.recording import Recorder
-from ...errors import ScheduleError, brief, locating
+from ...errors import ScheduleError, brief
 from .checkpoint import Checkpoint
 from .metrics import Metrics
 from .optimizers import takes_hooks
+from .options import Options
 from .ranks import Ranks
 from .rates import Rates
 
 _UNFED = 1000  # updates after which a plateau that has received no metric is reported
-
-
-@dataclass(frozen=True)
-class Options:
-    """A scheduler's arguments. These fields are part of its pickle."""
-
-    relative: bool = False
-    steps: float | None = None
-    steps_per_epoch: float | None = None
-    budget: float | None = None
-    control: str | None = None
-
-    @property
-    def asks_for_run(self) -> bool:
-        return self != Options(self.relative)
-
-
-def read_options(
-    function: str,
-    relative: object,
-    budget: object,
-    control: object,
-    steps: object = None,
-    steps_per_epoch: object = None,
-) -> Options:
-    """Check the options. The control folder is marked as a run's, so that it takes requests."""
-    if isinstance(steps, str) and "epoch" in steps:
-        epochs = given_run(function, None, steps_per_epoch) or GivenRun()
-        with locating(function=function):
-            steps = steps_of("steps", steps, epochs)
-    run = given_run(function, steps, steps_per_epoch) or GivenRun()
-    relative = check.flag(f"{function}: relative", relative)
-    seconds = None if budget is None else check.duration(f"{function}: budget", budget)
-    if control is None:
-        return Options(relative, run.steps, run.steps_per_epoch, seconds)
-    if not isinstance(control, (str, os.PathLike)):
-        raise check.refuse(f"{function}: control", control, "is not the path of a folder.")
-    folder = RunFolder(control)
-    check_is_ours(folder.path, "Move it away, or name another folder as control.")
-    folder.create()
-    return Options(relative, run.steps, run.steps_per_epoch, seconds, str(folder.path))
 
 
 class Stage(enum.Enum):

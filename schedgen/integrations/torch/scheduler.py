@@ -26,18 +26,19 @@ from ..._core.state import State
 from ...configs import Source, read_schedule
 from ...errors import ScheduleError, UnsupportedError, brief, locating
 from ...schedule import Schedule
-from . import checkpoint, in_accelerate, in_lightning, in_transformers
+from . import checkpoint, in_accelerate, in_lightning, in_transformers, pickles
 from .groups import Groups, Seen
 from .optimizers import innermost, listed, takes_hooks
+from .options import Options, read_options
 from .ranks import Ranks
 from .rates import Rates
-from .runs import Options, Run, read_options, read_scalar
+from .runs import Run, read_scalar
 
 PerGroup = Source | Mapping[int | str, Source]
 
 _TRAINERS = (in_lightning, in_transformers)
 
-checkpoint.allow_loading()
+pickles.allow_loading()
 
 
 class Scheduler(LRScheduler):
@@ -330,13 +331,13 @@ class Scheduler(LRScheduler):
             "optimizers": self.optimizers,
             "schedules": schedules,
             "options": dataclasses.asdict(self._options),
-            "groups": checkpoint.layout_of(rates.groups),
+            "groups": pickles.layout_of(rates.groups),
             "offset": rates.offset,
             "control": None if self.run is None else self.run.controller.state_dict(),
         }
 
     def __setstate__(self, state: State) -> None:
-        state = checkpoint.read_pickle(state)
+        state = pickles.read_pickle(state)
         options = Options(**state["options"])
         layout = state["groups"]
         schedules: dict[str, Schedule] = state["schedules"]

@@ -20,12 +20,12 @@ from ...configs import read_schedule
 from ...errors import ScheduleError, describe_error, locating
 from ...schedule import Schedule
 from ..torch import PerGroup, Scheduler
+from ..torch.for_transformers.host import Host
+from ..torch.for_transformers.link import unwrapped
 from ..torch.groups import is_per_group
-from ..torch.in_transformers import Host
+from ..torch.options import read_options
 from ..torch.parts import Parts, read_parts
 from ..torch.rates import peak
-from ..torch.runs import read_options
-from ..torch.transformers_link import unwrapped
 from . import by_part, model_card, weight_decay
 
 Given = PerGroup | Callable[[int], PerGroup]

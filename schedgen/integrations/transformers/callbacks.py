@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._core import arguments as check
-from ..torch.transformers_link import Link
+from ..torch.for_transformers.link import Link
 
 
 class StopCallback(Link):
