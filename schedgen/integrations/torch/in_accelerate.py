@@ -8,13 +8,11 @@ from __future__ import annotations
 
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._core.stack import callers
 from ...errors import ScheduleError
-
-if TYPE_CHECKING:
-    from .scheduler import Scheduler
+from .base import BaseScheduler
 
 # All that we rely on: the modules that call a scheduler, and the attributes of `self` there.
 ACCELERATOR = "accelerate.accelerator"  # it reads `optimizer` to wrap it, unless under DeepSpeed
@@ -32,7 +30,7 @@ _ADVICE = (
 )
 
 
-def on_optimizer_read(scheduler: Scheduler, frame: FrameType) -> None:
+def on_optimizer_read(scheduler: BaseScheduler, frame: FrameType) -> None:
     """`frame` is reading `scheduler.optimizer`. `accelerator.prepare` does, to wrap it."""
     if frame.f_globals.get("__name__") != ACCELERATOR:
         return
@@ -40,7 +38,7 @@ def on_optimizer_read(scheduler: Scheduler, frame: FrameType) -> None:
         _refuse_steps_by_process(ACCELERATOR, frame.f_locals.get(SELF))
 
 
-def on_new_run(scheduler: Scheduler) -> None:
+def on_new_run(scheduler: BaseScheduler) -> None:
     """Its run is about to make its first step, perhaps in a wrapper that was not seen before."""
     for module, frame in callers():
         if module == WRAPPER:

@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._core.run_lengths import OPEN_RUN
 from ..._core.stack import callers
+from .base import BaseScheduler
 from .for_lightning import intervals
 from .for_lightning.link import PACKAGES, Explicit, link_of, returned, take, take_unseen
-
-if TYPE_CHECKING:
-    from .scheduler import Scheduler
 
 PRIVATE = {
     "configs": ("_init_optimizers_and_lr_schedulers", "lr_scheduler_configs"),
@@ -38,7 +36,7 @@ def may_come() -> bool:
     return any(package in sys.modules for package in PACKAGES)
 
 
-def on_optimizer_read(scheduler: Scheduler, frame: FrameType) -> None:
+def on_optimizer_read(scheduler: BaseScheduler, frame: FrameType) -> None:
     """`frame` is reading `scheduler.optimizer`. This runs at every such read, so it is quick."""
     if not frame.f_globals.get("__name__", "").startswith(_INSIDE):
         return
@@ -84,7 +82,7 @@ def _take_returned(
         intervals.require_whole_run(rates, trainer)
 
 
-def on_load(scheduler: Scheduler) -> bool:
+def on_load(scheduler: BaseScheduler) -> bool:
     """A state is about to be loaded. Returns whether this trainer will yet call `run.adopt`."""
     known = returned.get(scheduler)
     trainer = None if known is None else known.trainer()
@@ -99,7 +97,7 @@ def on_load(scheduler: Scheduler) -> bool:
     return not link_of(trainer).serves(scheduler)
 
 
-def on_new_run(scheduler: Scheduler) -> None:
+def on_new_run(scheduler: BaseScheduler) -> None:
     """It has a run that no link serves: at its first step, or as `finish` has just given it one."""
     trainer = _calling_trainer() if may_come() else None
     config = None if trainer is None else _config_of(scheduler, trainer)
@@ -123,7 +121,7 @@ def _calling_trainer() -> Any:
     return None
 
 
-def _config_of(scheduler: Scheduler, trainer: Any) -> Any:
+def _config_of(scheduler: BaseScheduler, trainer: Any) -> Any:
     return next(
         (each for each in trainer.lr_scheduler_configs if each.scheduler is scheduler), None
     )

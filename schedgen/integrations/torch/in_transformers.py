@@ -2,27 +2,23 @@
 
 A scheduler that has a run looks for its trainer on the call stack, and adds a `Link` to its
 callbacks. `attach` needs no stack, as it is given the trainer. A plain scheduler does neither.
+The link imports Transformers, so it is loaded only once the user has done that.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ...errors import ScheduleError
+from .base import BaseScheduler
 from .for_transformers.host import Host, calling_trainer, may_come
-
-if TYPE_CHECKING:
-    from .scheduler import Scheduler
+from .runs import Run
 
 
-def _find(scheduler: Scheduler) -> tuple[Host | None, bool]:
+def _find(scheduler: BaseScheduler, run: Run) -> tuple[Host | None, bool]:
     """The trainer that is training with this scheduler, and whether a link serves it already."""
-    if scheduler.run is None or not may_come():
-        return None, False
     from .for_transformers.link import unwrapped
     from .for_transformers.training import training_of
 
-    training = training_of(scheduler.run)
+    training = training_of(run)
     try:
         trainer = calling_trainer()
         host = None if trainer is None else Host(trainer)
@@ -35,20 +31,28 @@ def _find(scheduler: Scheduler) -> tuple[Host | None, bool]:
     return host, training is not None and training.state is trainer.state
 
 
-def on_load(scheduler: Scheduler) -> bool:
+def on_load(scheduler: BaseScheduler) -> bool:
     """A state is about to be loaded. Returns whether this trainer will yet call `run.adopt`."""
-    host, is_served = _find(scheduler)
+    if scheduler.run is None or not may_come():
+        return False
+    from .for_transformers.link import connect, connect_late
+
+    host, is_served = _find(scheduler, scheduler.run)
     if host is None or is_served:
         return False
     if host.is_calling_back():
-        host.begin(scheduler)
+        connect_late(host, scheduler.run)
         return False
-    host.connect()
+    connect(host)
     return True
 
 
-def on_new_run(scheduler: Scheduler) -> None:
+def on_new_run(scheduler: BaseScheduler) -> None:
     """It has a run that no link serves: at its first step, or as `finish` has just given it one."""
-    host, _ = _find(scheduler)
+    if scheduler.run is None or not may_come():
+        return
+    from .for_transformers.link import connect_late
+
+    host, _ = _find(scheduler, scheduler.run)
     if host is not None:
-        host.begin(scheduler)
+        connect_late(host, scheduler.run)

@@ -27,6 +27,7 @@ from ...configs import Source, read_schedule
 from ...errors import ScheduleError, UnsupportedError, brief, locating
 from ...schedule import Schedule
 from . import checkpoint, in_accelerate, in_lightning, in_transformers, pickles
+from .base import BaseScheduler
 from .groups import Groups, Seen
 from .optimizers import innermost, listed, takes_hooks
 from .options import Options, read_options
@@ -41,7 +42,7 @@ _TRAINERS = (in_lightning, in_transformers)
 pickles.allow_loading()
 
 
-class Scheduler(LRScheduler):
+class Scheduler(BaseScheduler):
     """Set an optimizer's learning rate, and any of its other numbers, from schedules.
 
     Call `step()` once after each update, or hand it to the trainer of Lightning or Transformers.
@@ -61,8 +62,6 @@ class Scheduler(LRScheduler):
             Where only some groups have 0, as those without weight decay do, they keep it.
     """
 
-    rates: Rates
-    run: Run | None = None  # unless it has plain numbers and no options
     _step_count = 0  # Accelerate's wrapper writes to it
 
     def __init__(
@@ -134,7 +133,6 @@ class Scheduler(LRScheduler):
         if self.run is None:
             self.run = Run(self.rates, self._options, self._ranks)
             self.run.control()
-            self.run.count_updates()
             self.run.count_updates()
         return self.run
 
@@ -297,7 +295,8 @@ class Scheduler(LRScheduler):
         groups = self.rates.groups
         self._optimizer = optimizer
         if len(groups.optimizers) == 1 and innermost(optimizer) is not groups.optimizers[0]:
-            self.optimizers, groups.optimizers = [optimizer], [innermost(optimizer)]
+            self.optimizers = [optimizer]
+            groups.optimizers = [innermost(optimizer)]
             groups.take_in()
 
     @property

@@ -21,7 +21,7 @@ from ...errors import ScheduleError, describe_error, locating
 from ...schedule import Schedule
 from ..torch import PerGroup, Scheduler
 from ..torch.for_transformers.host import Host
-from ..torch.for_transformers.link import unwrapped
+from ..torch.for_transformers.link import connect, unwrapped
 from ..torch.groups import is_per_group
 from ..torch.options import read_options
 from ..torch.parts import Parts, read_parts
@@ -100,7 +100,7 @@ def attach(
                 scheduler = build(self, optimizer or self.optimizer, num_training_steps)
                 host.keep_for_one_run(scheduler)
                 if scheduler.run is not None:
-                    host.connect()
+                    connect(host)
             return self.lr_scheduler
 
         def training_step(self, *args: object, **kwargs: object) -> Any:

@@ -6,15 +6,12 @@ import functools
 import importlib
 import weakref
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..rates import Rates
+from ..base import BaseScheduler, run_of
 from ..runs import Run
 from . import endings, intervals
 from .serving import Served
-
-if TYPE_CHECKING:
-    from ..scheduler import Scheduler
 
 PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 """The same code, published under two names. Both may be installed, in different versions."""
@@ -37,7 +34,7 @@ class Returned:
     awaits_count: bool = False
 
 
-returned: weakref.WeakKeyDictionary[Scheduler, Returned] = weakref.WeakKeyDictionary()
+returned: weakref.WeakKeyDictionary[BaseScheduler, Returned] = weakref.WeakKeyDictionary()
 
 
 class Explicit:
@@ -51,12 +48,12 @@ class Link:
 
     def __init__(self, package: str) -> None:
         self._package = package
-        self._served: dict[Scheduler, Served] = {}
+        self._served: dict[BaseScheduler, Served] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _new_link, (self._package,)
 
-    def serves(self, scheduler: Scheduler) -> bool:
+    def serves(self, scheduler: BaseScheduler) -> bool:
         return scheduler in self._served
 
     def _present(self, trainer: Any) -> list[Served]:
@@ -66,7 +63,7 @@ class Link:
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         for config in trainer.lr_scheduler_configs:
-            if is_ours(config.scheduler):
+            if isinstance(config.scheduler, BaseScheduler):
                 take_unseen(trainer, config)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
@@ -75,8 +72,8 @@ class Link:
 
     def serve_new(self, trainer: Any) -> None:
         for config in trainer.lr_scheduler_configs:
-            run = getattr(config.scheduler, "run", None)
-            if isinstance(run, Run) and not self.serves(config.scheduler):
+            run = run_of(config.scheduler)
+            if run is not None and not self.serves(config.scheduler):
                 self._serve(trainer, config, run)
 
     def _serve(self, trainer: Any, config: Any, run: Run) -> None:
@@ -151,10 +148,6 @@ class Link:
         self._served = {}
         for served in all_served:
             served.run.release(is_complete)
-
-
-def is_ours(scheduler: object) -> bool:
-    return isinstance(getattr(scheduler, "rates", None), Rates)
 
 
 def take_unseen(trainer: Any, config: Any) -> Returned:

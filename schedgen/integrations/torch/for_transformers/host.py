@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from ...._core.stack import callers
 from ....errors import ScheduleError
-
-if TYPE_CHECKING:
-    from ..scheduler import Scheduler
-    from .link import Link
 
 MODULE = "transformers.trainer"  # its frames are the trainer's methods
 SELF = "self"  # the trainer, in those methods
@@ -55,7 +52,7 @@ class Host:
     def was_given_scheduler(self) -> bool:
         return self._trainer.lr_scheduler is not None and not getattr(self._trainer, CREATED)
 
-    def keep_for_one_run(self, scheduler: Scheduler) -> None:
+    def keep_for_one_run(self, scheduler: object) -> None:
         self._trainer.lr_scheduler = scheduler
         setattr(self._trainer, CREATED, True)
 
@@ -87,29 +84,23 @@ class Host:
             if (bar := getattr(callback, BAR, None)) is not None:
                 bar.set_postfix_str(status, refresh=False)
 
-    def connect(self) -> list[Link]:
-        """Its links, which come before early stopping. One is added if there is none."""
-        from .link import Link
+    @property
+    def callbacks(self) -> list[Any]:
+        return list(self._handler.callbacks)
 
-        callbacks = self._handler.callbacks
-        links = [each for each in callbacks if isinstance(each, Link)] or [Link()]
+    def put_before_early_stopping(self, ours: Sequence[object]) -> None:
+        """Add these callbacks, or move them forward, as far as is needed."""
+        callbacks = self.callbacks
         stoppers = [stopper for stopper, _ in self.stoppers()]
         first = callbacks.index(stoppers[0]) if stoppers else len(callbacks)
-        moved = [link for link in links if link not in callbacks[:first]]
+        moved = [each for each in ours if each not in callbacks[:first]]
         rest = [each for each in callbacks[first:] if each not in moved]
         # A new list, as the trainer may be going through the old one.
         self._handler.callbacks = [*callbacks[:first], *moved, *rest]
-        for link in links:
-            link.host = self
-        return links
 
-    def begin(self, scheduler: Scheduler) -> None:
-        """Connect to a trainer that is past its `on_train_begin`, or in it."""
-        trainer = self._trainer
-        for link in self.connect():
-            link.serve(trainer.args, trainer.state, scheduler.run, self._handler.train_dataloader)
-            if scheduler.run is not None and scheduler.rates.running.cooling:
-                link.hold(trainer.state)
+    def under_way(self) -> tuple[Any, Any, Any]:
+        """The arguments, state and data that its hooks are given."""
+        return self._trainer.args, self._trainer.state, self._handler.train_dataloader
 
 
 def may_come() -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ....errors import ScheduleError
+from ..base import run_of
 from ..runs import Run
 from ..trainers import hold_early_stopping
 from .host import Host
@@ -31,10 +32,8 @@ class Link(TrainerCallback):
     host: Host | None = None
     _training: Training | None = None
 
-    def serve(self, args: TrainingArguments, state: TrainerState, run: object, data: Any) -> None:
+    def serve(self, args: TrainingArguments, state: TrainerState, run: Run, data: Any) -> None:
         """Begin, unless this link or another has."""
-        if not isinstance(run, Run):
-            return
         training = training_of(run)
         if training is None or training.state is not state:  # each `train` has a new state
             training = self._training = Training(run, args, state, data)
@@ -43,8 +42,8 @@ class Link(TrainerCallback):
     def _serve(
         self, args: TrainingArguments, state: TrainerState, given: Mapping[str, Any]
     ) -> None:
-        run = getattr(unwrapped(given["lr_scheduler"]), "run", None)
-        self.serve(args, state, run, given["train_dataloader"])
+        if (run := run_of(unwrapped(given["lr_scheduler"]))) is not None:
+            self.serve(args, state, run, given["train_dataloader"])
 
     def _acting(self, state: TrainerState) -> Training | None:
         training = self._training
@@ -106,3 +105,21 @@ class Link(TrainerCallback):
         if training := self._acting(state):
             self._training = None
             training.end()
+
+
+def connect(host: Host) -> list[Link]:
+    """A trainer's links, which come before early stopping. One is added if there is none."""
+    links = [each for each in host.callbacks if isinstance(each, Link)] or [Link()]
+    host.put_before_early_stopping(links)
+    for link in links:
+        link.host = host
+    return links
+
+
+def connect_late(host: Host, run: Run) -> None:
+    """Connect to a trainer that is past its `on_train_begin`, or in it."""
+    args, state, data = host.under_way()
+    for link in connect(host):
+        link.serve(args, state, run, data)
+        if run.rates.running.cooling:
+            link.hold(state)
