@@ -1,10 +1,9 @@
 import json
 import math
-import pickle
 from types import SimpleNamespace
 
 import pytest
-from support import FIXTURES, python
+from support import python
 
 import schedgen as sg
 
@@ -53,20 +52,6 @@ def test_a_state_that_does_not_fit_changes_nothing():
     with pytest.raises(sg.ScheduleError, match=r"load_state_dict: .*'tau'"):
         binding.load_state_dict(other.state_dict())
     assert (agent.epsilon, binding.step()) == (1, {"epsilon": 0.9})
-
-
-def test_a_stored_state_opens():
-    """The fixture is of step 4, with one reduction made."""
-    agent, binding = exploring()
-    binding.load_state_dict(json.loads((FIXTURES / "v1" / "binding.json").read_text()))
-    assert (agent.epsilon, binding.observe(1)) == (0.3, {"epsilon": 0.15})
-
-
-def test_a_pickle_of_the_first_release_opens():
-    """The fixture is of `exploring` at step 4."""
-    binding = pickle.loads((FIXTURES / "v1" / "binding.pickle").read_bytes())
-    assert binding.step() == binding.observe(1) == {"epsilon": 0.5}
-    assert binding.observe(1) == {"epsilon": 0.25}
 
 
 @pytest.mark.slow

@@ -283,8 +283,10 @@ def test_a_file_system_without_locks_still_has_one_writer(tmp_path, monkeypatch,
     assert not folder.is_running()
 
 
-def test_request_format_1_opens(tmp_path):
-    shutil.copytree(FIXTURES / "v1" / "requests", tmp_path / ".schedgen" / "requests")
+@pytest.mark.parametrize("release", ["36a7fe7", "1a069a9"])
+def test_request_format_1_opens(tmp_path, release):
+    waiting = FIXTURES / release / "requests" / "waiting"
+    shutil.copytree(waiting, tmp_path / ".schedgen" / "requests")
     assert list(RunFolder(tmp_path).requests().values()) == [
         {"kind": "scale", "factor": 0.5},
         {"kind": "finish", "steps": "10%"},

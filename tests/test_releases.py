@@ -3,6 +3,7 @@
 `fixtures/make.py` wrote each release's folder. Only what the docs name is used here.
 """
 
+import copy
 import json
 import math
 import pickle
@@ -32,11 +33,11 @@ def read_json(path):
     return json.loads(Path(path).read_text())
 
 
-def each(part, *names):
+def each(part, *names, release="*"):
     """Run a test on the cases of one part, from every release that has them."""
     found = [
         pytest.param((notes.with_name(part) / name, case), id=f"{notes.parent.name}-{name}")
-        for notes in sorted(FIXTURES.glob("*/expected.json"))
+        for notes in sorted(FIXTURES.glob(f"{release}/expected.json"))
         for name, case in read_json(notes).get(part, {}).items()
         if name in names or not names
     ]
@@ -52,10 +53,10 @@ def case(request, tmp_path, monkeypatch):
         if path.suffix == ".zip":
             shutil.unpack_archive(path, tmp_path)
         else:
-            copy = shutil.copytree if path.is_dir() else shutil.copy
-            copy(path, tmp_path / f"saved{path.suffix}")
+            place = shutil.copytree if path.is_dir() else shutil.copy
+            place(path, tmp_path / f"saved{path.suffix}")
     monkeypatch.chdir(tmp_path)
-    return SimpleNamespace(**notes)
+    return SimpleNamespace(release=stem.parents[1].name, **notes)
 
 
 @pytest.fixture
@@ -137,6 +138,12 @@ def test_a_nested_percentage_keeps_the_meaning_that_it_was_stored_with(case, for
         assert_same(each.fit(50).values(70), case.in_50_steps)
 
 
+@each("configs")
+def test_a_schedule_that_a_config_resumes_goes_on(case):
+    schedule = sg.from_config("saved.cfg")
+    assert_same([schedule.send(metric) for metric in case.metrics], case.rates)
+
+
 @each("optimizers")
 def test_a_thinc_optimizer_goes_on(case):
     optimizer = Adam(**parsed(case.schedules))
@@ -188,6 +195,13 @@ def new_scheduler(torch, arguments, groups=({},), added=()):
     return scheduler
 
 
+def built_again(torch, case):
+    arguments = case.arguments
+    if start := getattr(case, "start", 0):
+        arguments = arguments | {"schedule": sg.parse(arguments["schedule"]).seek(start)}
+    return new_scheduler(torch, arguments, case.groups, case.added)
+
+
 def load(scheduler, states, form="optimizer_first"):
     parts = [("optimizer", scheduler.optimizer), ("scheduler", scheduler)]
     for name, part in parts if form == "optimizer_first" else reversed(parts):
@@ -208,9 +222,17 @@ def test_a_scheduler_goes_on(torch, case, form):
     if form == "pickle":
         scheduler = unpickled()
     else:
-        scheduler = new_scheduler(torch, case.arguments, case.groups, case.added)
+        scheduler = built_again(torch, case)
         load(scheduler, torch.load("saved.pt", weights_only=True), form)
     assert_goes_on(scheduler, case)
+
+
+@each("schedulers", "moved", "finish_dict")
+def test_a_pickled_scheduler_is_copied_and_stored_again(torch, case):
+    scheduler = unpickled()
+    for each in (pickle.loads(pickle.dumps(scheduler)), copy.deepcopy(scheduler), scheduler):
+        each.optimizer.load_state_dict(each.optimizer.state_dict())
+        assert_goes_on(each, case)
 
 
 @each("distributed")
@@ -218,9 +240,11 @@ def test_a_scheduler_goes_on(torch, case, form):
 def test_a_distributed_checkpoint_goes_on(torch, case):
     import torch.distributed.checkpoint as dcp
 
-    scheduler = new_scheduler(torch, case.arguments)
+    scheduler = built_again(torch, case)
     states = {"optimizer": scheduler.optimizer.state_dict(), "scheduler": scheduler.state_dict()}
-    dcp.load(states, checkpoint_id="saved")
+    # Version 1 has fewer keys than all later ones.
+    planner = dcp.DefaultLoadPlanner(allow_partial_load=case.release == "d90f17d")
+    dcp.load(states, checkpoint_id="saved", planner=planner)
     load(scheduler, states)
     assert_goes_on(scheduler, case)
 
@@ -250,6 +274,9 @@ def test_a_scheduler_under_a_budget_goes_on(torch, case, form, now):
         scheduler.step()
         rates += scheduler.get_last_lr()
     assert_falls_to_zero(rates, case.rate)
+    saved = torch.load("saved.pt", weights_only=True)["scheduler"]
+    used = json.loads(saved["fixed"][-1])["control"]["used"]
+    assert used + now[0] < 1.6, "of its 1.5 seconds, those before the save count too"
 
 
 @pytest.mark.slow
@@ -301,6 +328,16 @@ def test_a_run_starts_from_a_spacy_checkpoint(case):
 
 
 @pytest.mark.slow
+@each("checkpoints")
+def test_a_spacy_checkpoint_is_cooled_down_from_its_step(case, rates):
+    from schedgen.integrations.spacy import finish
+
+    last = read_json("plain/model-last/schedgen.json")["step"]
+    assert finish("plain/model-last", "run", steps=10).step == last + 10
+    assert rates[0] == pytest.approx(case.rates[0], rel=0.1)  # it would double without its cut
+
+
+@pytest.mark.slow
 @pytest.mark.any_stack
 @each("checkpoints")
 def test_a_config_written_from_a_spacy_checkpoint_trains_on(case, rates):
@@ -329,6 +366,8 @@ def test_a_stopped_run_goes_on(case, rates):
         assert old.items() <= (new | {"version": old["version"]}).items()
     assert [row["step"] for row in history()] == [step for step, _ in case.scores]
     assert scores(history())[: len(before)] == before
+    # On another spaCy too, the weights came along: a fresh model would score far lower.
+    assert history()[-1]["score"] == pytest.approx(case.scores[-1][1], abs=0.05)
     if case.versions == [spacy.__version__, thinc.__version__]:
         # Only the same weights, moments and batches give the same loss.
         loss = read_json("run/model-last/meta.json")["performance"]["tagger_loss"]
@@ -350,6 +389,18 @@ def test_a_stopped_run_is_shown(case):
     command = [sys.executable, "-m", "schedgen", "show", "run", "--json"]
     (shown,) = json.loads(subprocess.check_output(command))
     assert scores(shown["history"]) == scores_when_stopped(case)
+    if (status := Path("run/.schedgen/status.json")).exists():
+        assert shown["rates"] == read_json(status)["rates"]  # which no other file holds
+
+
+@pytest.mark.slow
+@each("runs", "stopped", release="1a069a9")
+def test_a_stopped_run_is_not_scored_on_what_it_was_trained_on(case):
+    from schedgen.integrations.spacy import compare
+
+    data = Path("train.spacy").rename("moved.spacy")  # so that only `trained-on.npy` can tell
+    with pytest.raises(sg.ScheduleError, match="trained on all 40"):
+        compare("run", "run/model-last", data=data)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FIXTURES, resolve, take
+from support import resolve, take
 from thinc.api import Adam, decaying
 from trees import trees
 
@@ -153,13 +153,6 @@ def test_a_damaged_change_is_refused(change):
         sg.constant(1).load_state_dict(
             {"version": 2, "step": 1, "plateaus": [], "changes": [change]}
         )
-
-
-def test_format_2_opens():
-    """The fixture is of step 6, after one rise, a scale by 0.5 at step 2 and a finish at 4."""
-    rate = sg.greedy(1.0, mode="max", patience=1, factor=0.5)
-    rate.load_state_dict(json.loads((FIXTURES / "v2" / "state.json").read_text()))
-    assert (rate.step, rate.values(9).tolist()) == (6, [2, 2, 1, 1, 1, 0.75, 0.5, 0.25, 0])
 
 
 def test_the_first_stall_finishes_the_whole_schedule_around_it():

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import zipfile
 
 import numpy as np
 import pytest
@@ -108,8 +109,12 @@ def test_a_value_that_float32_cannot_hold_is_an_error():
 
 
 def test_the_stored_format_opens_and_a_newer_one_does_not():
-    stored = json.loads((FIXTURES / "v1" / "keras_schedule.json").read_text())
-    assert_falls_from_8_to_4(schedule := schedules.deserialize(stored))
+    """Its schedule warms up to 0.1 in 4 steps, and falls along a cosine until step 20."""
+    with zipfile.ZipFile(FIXTURES / "e938f2e" / "keras_models" / "cosine.keras") as archive:
+        optimizer = json.loads(archive.read("config.json"))["compile_config"]["optimizer"]
+    stored = optimizer["config"]["learning_rate"]
+    schedule = schedules.deserialize(stored)
+    assert [float(schedule(step)) for step in (2, 4, 12, 20)] == pytest.approx([0.05, 0.1, 0.05, 0])
     with pytest.raises(sg.ScheduleError, match="newer release"):
         type(schedule).from_config(stored["config"] | {"version": 2})
 

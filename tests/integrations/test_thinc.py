@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from support import FIXTURES, resolve
+from support import resolve
 from thinc.api import Adam, warmup_linear
 
 import schedgen as sg
@@ -45,13 +45,6 @@ def test_a_loaded_state_continues_with_no_step_lost(stop):
     before = used(first, losses[:stop])
     load_state_dict(second, json.loads(json.dumps(state_dict(first))))
     assert before + used(second, losses[stop:]) == used(optimizer(), losses)
-
-
-def test_format_1_still_opens():
-    """The fixture is of update 4, with one cut made."""
-    anew = optimizer()
-    load_state_dict(anew, json.loads((FIXTURES / "v1" / "optimizer.json").read_text()))
-    assert (anew.learn_rate, anew.b1) == pytest.approx((0.4, 0.86))
 
 
 def test_a_refusal_changes_nothing():

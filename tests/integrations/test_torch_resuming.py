@@ -1,7 +1,5 @@
 """`Scheduler` and checkpoints: its own, torch's schedulers', and distributed ones."""
 
-import copy
-import json
 import pickle
 
 import catalogue
@@ -14,7 +12,7 @@ torch = pytest.importorskip("torch", reason="needs torch: install the extra `tor
 pytestmark = pytest.mark.filterwarnings("error:Scheduler")
 
 import torch.distributed.checkpoint as dcp
-from optimizers import group, halving, rates, saved
+from optimizers import group, rates, saved
 from torch.distributed.checkpoint import state_dict as distributed_states
 from torch.optim import SGD, lr_scheduler
 
@@ -89,15 +87,6 @@ def test_base_rates_that_no_state_has_are_not_guessed(tmp_path):
     assert built_first.get_last_lr() == [0.125, 0.25]
 
 
-@single_process
-def test_version_1_in_a_distributed_checkpoint_opens_with_a_partial_load(tmp_path):
-    state = json.loads((FIXTURES / "v1" / "scheduler_sought.json").read_text())
-    dcp.save({"scheduler": state}, checkpoint_id=tmp_path)
-    scheduler, planner = as_in_the_fixtures(), dcp.DefaultLoadPlanner(allow_partial_load=True)
-    dcp.load({"scheduler": scheduler}, checkpoint_id=tmp_path, planner=planner)
-    assert_is_the_fixture(scheduler)
-
-
 @pytest.mark.parametrize("start", [0, 50, 70])
 def test_the_position_of_a_schedule_that_was_moved_is_saved(start):
     old = run(Scheduler(SGD([group()]), sg.linear(1, 0, 100).seek(50)), 10)
@@ -161,49 +150,14 @@ def test_the_state_of_reduce_on_plateau_has_no_position():
     ],
 )
 def test_a_state_that_does_not_fit_changes_nothing(change, cause):
-    scheduler = as_in_the_fixtures()
+    """The state is of version 2, and fits but for the change."""
+    state = torch.load(FIXTURES / "e938f2e" / "schedulers" / "relative.pt", weights_only=True)
+    optimizer = SGD([group(lr=0.01), group(lr=0.1)])
+    scheduler = Scheduler(optimizer, sg.warmup_cosine(1.0, 4, 30), relative=True)
     before = scheduler.state_dict()
     with pytest.raises(sg.ScheduleError, match=f"load_state_dict: .*{cause}"):
-        scheduler.load_state_dict(json.loads((FIXTURES / "v2/scheduler.json").read_text()) | change)
+        scheduler.load_state_dict(state["scheduler"] | change)
     assert scheduler.state_dict() == before
-
-
-def as_in_the_fixtures():
-    rate = (sg.linear(1, 0, 100) * halving()).seek(50)
-    optimizer = SGD([group(lr=1.0), group(lr=2.0)])
-    return Scheduler(optimizer, rate, relative=True, momentum=sg.linear(0, 1, 20))
-
-
-def assert_is_the_fixture(scheduler):
-    """They are of update 10, with one reduction made."""
-    assert (scheduler.last_epoch, scheduler.get_last_lr()) == (10, pytest.approx([0.2, 0.4]))
-    assert rates(scheduler, 1, "momentum") == [0.5]
-    scheduler.observe(1)
-    assert scheduler.get_last_lr() == pytest.approx([0.39 / 4, 0.39 / 2])
-
-
-@pytest.mark.parametrize("name", ["v1/scheduler_sought.json", "v2/scheduler.json"])
-def test_stored_states_open(name):
-    scheduler = as_in_the_fixtures()
-    scheduler.load_state_dict(json.loads((FIXTURES / name).read_text()))
-    assert_is_the_fixture(scheduler)
-
-
-def test_version_1_with_a_schedule_for_each_group_opens():
-    """The fixture is of update 3, with two reductions made."""
-    scheduler = Scheduler(
-        SGD([group(), group()]), {0: halving(), 1: 3}, momentum=sg.linear(0, 1, 4)
-    )
-    scheduler.load_state_dict(json.loads((FIXTURES / "v1" / "scheduler.json").read_text()))
-    assert (scheduler.get_last_lr(), rates(scheduler, 1, "momentum")) == ([0.25, 3], [0.75])
-
-
-@pytest.mark.parametrize("version", ["v1", "v2"])
-def test_stored_pickles_open_and_pickle_again(version):
-    scheduler = pickle.loads((FIXTURES / version / "scheduler.pickle").read_bytes())
-    for each in (pickle.loads(pickle.dumps(scheduler)), copy.deepcopy(scheduler), scheduler):
-        each.optimizer.load_state_dict(each.optimizer.state_dict())
-        assert_is_the_fixture(each)
 
 
 def test_weights_only_builds_no_schedule_that_other_code_registered(tmp_path):

@@ -1,14 +1,11 @@
 """A `Scheduler` owns its progress, and is steered."""
 
 import copy
-import json
-import pickle
 import time
 import warnings
 
 import pytest
 from pipelines import command
-from support import FIXTURES
 
 import schedgen as sg
 
@@ -57,19 +54,6 @@ def test_a_stall_in_one_groups_schedule_finishes_them_all():
     for loss in (3, 2, 1, 1, 9, 9):
         scheduler.step(loss)
     assert scheduler.finished and scheduler.get_last_lr() == [2, 0.5]
-
-
-def steered():
-    return Scheduler(sgd(), sg.constant(1.0), budget="1h")
-
-
-def test_format_3_opens():
-    """The fixtures are of step 4, with a scale by 0.5 at step 2 and a finish over 4 at step 3."""
-    loaded = steered()
-    loaded.load_state_dict(json.loads((FIXTURES / "v3" / "scheduler.json").read_text()))
-    for scheduler in (loaded, pickle.loads((FIXTURES / "v3" / "scheduler.pickle").read_bytes())):
-        assert rates(scheduler, 3) == [0.375, 0.25, 0.125] and scheduler.finished
-        assert scheduler.run.controller.status().startswith("50:00 left")
 
 
 def test_changes_survive_torchs_distributed_checkpoint(tmp_path):

@@ -27,7 +27,7 @@ from pipelines import (
     write_varied,
     write_varied_corpus,
 )
-from support import FIXTURES, PROGRAMS, python
+from support import PROGRAMS, python
 
 import schedgen as sg
 from schedgen.integrations.spacy import train
@@ -307,15 +307,3 @@ def test_a_damaged_pickled_or_newer_state_gets_a_clear_error(run, tmp_path):
         with pytest.raises(sg.ScheduleError, match=cause):
             train(*run, resume=True)
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.any_stack
-def test_format_1_still_opens(tmp_path, capsys):
-    """The fixture was saved after step 7, with two reductions made, on spaCy 3.7."""
-    fixture = shutil.copytree(FIXTURES / "train-v1", tmp_path / "run")
-    paths = {f"paths.{part}": fixture / f"{part}.spacy" for part in ("train", "dev")}
-    before = run_state.read(fixture / STATE).progress.results
-    outcome = train(fixture / "config.cfg", fixture, resume=True, overrides=paths)
-    assert (outcome.updates, outcome.scores[:2]) == (3, [(step, s) for s, step in before])
-    assert Watched([], capsys.readouterr().out, None).table()[0]["LEARN_RATE"] == 0.0125
-    assert outcome.scores[-1][1] > 0.6  # the weights came along: a fresh model scores far lower
