@@ -249,6 +249,7 @@ def control():
                 pass
             scheduler.step()
 
+        step(None)  # the first takes the folder, which is start-up
         return calling(step, range(200))
 
     with tempfile.TemporaryDirectory() as folder:

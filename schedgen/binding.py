@@ -27,7 +27,8 @@ class Binding(attributes.Bound):
     """Attributes of one object, and the schedules that set them."""
 
     def __init__(self, target: object, schedules: dict[str, Schedule]) -> None:
-        self._target, self._running = target, ScheduleSet(own_copies(schedules, self), ahead=())
+        self._target = target
+        self._running = ScheduleSet(own_copies(schedules, self), ahead=())
         self._prepare()
         self._set()
 

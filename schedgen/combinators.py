@@ -112,7 +112,8 @@ def cooldown(
     if not steps:
         tail = Constant(end)
     elif body.lazy or body.trackers:  # the value at `begin` is not known yet
-        ease = easing(shape, *([] if body.lazy else [value_at(body, begin)]), end, names=names)
+        known = [end] if body.lazy else [value_at(body, begin), end]
+        ease = easing(shape, *known, names=names)
         tail = Blend(Held(body, begin), Constant(end), total - begin, ease)
     else:
         last = float(value_at(body, begin))

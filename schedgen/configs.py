@@ -148,7 +148,9 @@ def _call(block: Mapping[str, Any], markers: list[str], arguments: dict[str, Any
     function: Any = lookup(name) if marker == "@schedules" else find_function(marker, name)
     if marker == "@schedules" and not function.origin.foreign:
         starred = arguments.pop("*", ())
-        return function(*(starred.values() if isinstance(starred, dict) else starred), **arguments)
+        if isinstance(starred, dict):
+            starred = starred.values()
+        return function(*starred, **arguments)
     declared = function.origin.function if marker == "@schedules" else function
     args, kwargs = prepared_arguments(declared, block, map_nested(_as_generator, arguments))
     return function(*args, **kwargs)

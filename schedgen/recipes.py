@@ -28,7 +28,8 @@ def _rise_and_fall(
     peak = check.number("peak", peak)
     total = check.length("total_steps", total_steps)
     steps = check.length("warmup_steps", warmup_steps, zero=True, total=total)
-    start, end = check.number("start", start), check.number("end", end)
+    start = check.number("start", start)
+    end = check.number("end", end)
     points = [start, peak, end] if steps else [peak, end]
     easing(fall, *points, names="start, peak and end")
     if not (left := check.remainder(total, warmup_steps=steps)):
@@ -109,7 +110,8 @@ def wsd(
     total = check.length("total_steps", total_steps)
     rise = check.length("warmup_steps", warmup_steps, zero=True, total=total)
     fall = check.length("decay_steps", decay_steps, zero=True, total=total)
-    start, end = check.number("start", start), check.number("end", end)
+    start = check.number("start", start)
+    end = check.number("end", end)
     points = [peak, end] if fall else []
     easing(shape, *points, names="peak and end")
     check.remainder(total, zero=True, warmup_steps=rise, decay_steps=fall)
@@ -193,7 +195,8 @@ def cyclic(
     >>> cyclic(0.0, 1.0, 2, decay=0.5).values(9).tolist()
     [0.0, 0.5, 1.0, 0.5, 0.0, 0.25, 0.5, 0.25, 0.0]
     """
-    low, high = check.number("low", low), check.number("high", high)
+    low = check.number("low", low)
+    high = check.number("high", high)
     up = check.length("up_steps", up_steps)
     gamma = check.positive("gamma", gamma)
     down = up if down_steps is None else check.length("down_steps", down_steps)
@@ -228,7 +231,8 @@ def cosine_restarts(
     >>> cosine_restarts(1.0, 2, growth=2).values(7).round(3).tolist()
     [1.0, 0.5, 1.0, 0.854, 0.5, 0.146, 1.0]
     """
-    peak, end = check.number("peak", peak), check.number("end", end)
+    peak = check.number("peak", peak)
+    end = check.number("end", end)
     period = check.length("period", period)
     if check.non_negative("decay", decay) == 1:
         return cycle(cosine(max(peak, end), end, period), growth=growth, count=count)

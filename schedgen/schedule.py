@@ -182,7 +182,7 @@ class Schedule(Cursor, Generator[float, Any, None]):
                 )
         return self._as_set
 
-    @property
+    @functools.cached_property
     def _as_set(self) -> ScheduleSet:
         return ScheduleSet({"": self}, ahead=())
 

@@ -69,7 +69,8 @@ def ramp(start: float, end: float, steps: Steps, *, shape: Shape = "linear") -> 
     >>> ramp(1.0, 16.0, 4, shape="geometric").values(6).round(3).tolist()
     [1.0, 2.0, 4.0, 8.0, 16.0, 16.0]
     """
-    start, end = check.number("start", start), check.number("end", end)
+    start = check.number("start", start)
+    end = check.number("end", end)
     return Ramp(start, end, check.length("steps", steps), easing(shape, start, end))
 
 
@@ -122,7 +123,8 @@ def polynomial(start: float, end: float, steps: Steps, power: float) -> Curve:
     >>> polynomial(1.0, 0.0, steps=4, power=2).values(6).tolist()
     [1.0, 0.5625, 0.25, 0.0625, 0.0, 0.0]
     """
-    start, end = check.number("start", start), check.number("end", end)
+    start = check.number("start", start)
+    end = check.number("end", end)
     steps = check.length("steps", steps)
     power = check.positive("power", power)
     curved = raising_to(power)

@@ -74,7 +74,8 @@ class _Memory:
     def recover(self, error: BaseException, value: object, step: int) -> None:
         """Reading `step` raised. That is for good, unless the iterator had given a number."""
         if len(self.values) == step and self.limit:
-            self.limit, self.failure = 0, describe_error(error)
+            self.limit = 0
+            self.failure = describe_error(error)
             with contextlib.suppress(Exception):
                 self.values.append(_as_float(value, step))
                 self.limit = MAX_VALUES
@@ -134,7 +135,8 @@ class Remembered(Curve):
 
         This is one function because each call would add a tenth to the cost of `next`.
         """
-        memory, iterator = self.memory, self.iterator
+        memory = self.memory
+        iterator = self.iterator
         values = memory.values
         value: Any
         for step in steps:

@@ -87,6 +87,7 @@ class ScheduleSet:
     ) -> None:
         self.schedules = dict(schedules)
         self.ahead = frozenset(schedules if ahead is None else ahead)
+        self._leads = {name: 1 if name in self.ahead else 0 for name in schedules}
         self.rates = list(schedules if rates is None else rates)
         self.trackers = [t for each in schedules.values() for t in curve_of(each).trackers]
         self._holders: dict[Tracker, list[Cursor]] = {}
@@ -96,12 +97,13 @@ class ScheduleSet:
 
     def step(self, name: str) -> int:
         """The step whose value the next update uses."""
-        return self.schedules[name].step - (name in self.ahead)
+        return self.schedules[name].step - self._leads[name]
 
     @property
     def position(self) -> int:
-        """The step of the rate."""
-        return self.step(self.rates[0])
+        """The step of the rate. A run reads it at every update, so it asks the stream itself."""
+        name = self.rates[0]
+        return self.schedules[name]._stream.step - self._leads[name]
 
     def values(self) -> dict[str, float]:
         """The values for the next update."""
@@ -119,7 +121,7 @@ class ScheduleSet:
         for schedule in self.schedules.values():
             schedule.at(step)  # so that a failure moves none
         for name, schedule in self.schedules.items():
-            schedule.seek(step + (name in self.ahead))
+            schedule.seek(step + self._leads[name])
 
     def listening(self) -> list[Tracker]:
         """The plateaus that a metric would reach now."""
@@ -189,7 +191,7 @@ class ScheduleSet:
             last = check.number("end", end)
             kind = named_shape("shape", shape)
             easing(kind, top, last, names="the value and end")
-            most = self._steps_left(self.position, (self.limit, self.end))
+            most = self._steps_left(self.position, (self.limit, self.own_end))
             if self.check_end is not None:
                 self.check_end(min(count, most) / self.stride)
         ends = {name: last * (value / top) if top else last for name, value in values.items()}
@@ -229,7 +231,7 @@ class ScheduleSet:
 
         Only the clock may put off an end, and only one that it has set itself.
         """
-        latest = (self.limit, self.end)
+        latest = (self.limit, self.own_end)
         for name, end in ends.items():
             schedule = self.schedules[name]
             step = self.step(name)
@@ -243,7 +245,7 @@ class ScheduleSet:
                 self.countdown = None
 
     @property
-    def end(self) -> int | None:
+    def own_end(self) -> int | None:
         """The step at which the rates' own decays are over, if all have one."""
         return _latest(own_end(self.schedules[name]) for name in self.rates)
 
@@ -289,7 +291,7 @@ class ScheduleSet:
                 schedule.at(states.read(saved[name], call_of(schedule))[0])
         for name, schedule in self.schedules.items():
             schedule.load_state_dict(saved[name])
-            schedule.seek(schedule.step + (name in self.ahead))
+            schedule.seek(schedule.step + self._leads[name])
 
 
 def _latest(steps: Iterable[int | None]) -> int | None:

@@ -74,12 +74,14 @@ def _upgrade(old: Mapping[str, Any], call: Call) -> Mapping[str, Any]:
     value = before.one(time)
     end = before.one(float(before.stop or total))
     head = first["step"]
-    lengths = [
-        step * total / max(time, 1),
-        head + (step - head) * total / max(time - head, 1),
-        stop,
-    ]
-    for length in lengths if call.follows_run and not finishes else []:
+    lengths: list[float] = []
+    if call.follows_run and not finishes:
+        lengths = [
+            step * total / max(time, 1),
+            head + (step - head) * total / max(time - head, 1),
+            stop,
+        ]
+    for length in lengths:
         fit = {"step": 0, "kind": "fit", "steps": max(round(length), 1), "by": "clock"}
         with contextlib.suppress(ScheduleError):  # its lengths in steps do not fit in that run
             refitted = [*meaning, fit, *kept]

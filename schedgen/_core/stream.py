@@ -88,7 +88,8 @@ class Stream:
                         self.playing = self._play(whole("step", self.end))
                         self.size = min(self.size * 4, _LARGEST_LAZY_BLOCK)
                 except BaseException:
-                    self.playing, self.size = _NOTHING, _FIRST_BLOCK  # to try the same step again
+                    self.playing = _NOTHING  # to try the same step again
+                    self.size = _FIRST_BLOCK
                     raise
                 finally:
                     self.is_free = True
@@ -110,6 +111,7 @@ class Stream:
             if not operator.length_hint(self.rest):  # another thread may have come first
                 step = whole("step", self.end)
                 block = self._compute(step) or [value_at(self.curve, step)]
+                # In one statement, so that no interrupt comes between the two.
                 self.end, self.rest = step + len(block), iter(block)
                 self.size = min(self.size * 4, _LARGEST_BLOCK)
         raise StopIteration

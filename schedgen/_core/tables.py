@@ -110,13 +110,15 @@ class Piecewise(Curve):
         self.jumps = jumps
 
     def __call__(self, t: Array, left: bool = False) -> Array:
-        marks, levels = self.marks, self.levels
+        marks = self.marks
+        levels = self.levels
         i = np.clip(marks.searchsorted(t, "left" if left else "right") - 1, 0, len(marks) - 2)
         p = np.maximum(t - marks[i], 0) / (marks[i + 1] - marks[i])
         return np.where(t < marks[0], levels[0], self.ease(levels[i], levels[i + 1], p))
 
     def one(self, t: float) -> float:
-        marks, level = self.marks.data, self.levels.item
+        marks = self.marks.data
+        level = self.levels.item
         i = bisect.bisect(marks, t)
         if i in (0, len(marks)):
             return level(-1 if i else 0)

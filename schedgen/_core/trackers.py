@@ -180,7 +180,8 @@ class GreedyTracker(PlateauTracker):
             self.restore(replace(seen, level=level, cuts=0, gains=0, cooling=self.warmup))
         elif seen.misses >= self.patience:
             level = self._level(value - max(value * self.factor, self.floor), -1)
-            cuts = seen.cuts + (self.base * level <= self.floor * (1 + 1e-9))
+            is_at_floor = self.base * level <= self.floor * (1 + 1e-9)
+            cuts = seen.cuts + 1 if is_at_floor else seen.cuts
             kept = replace(seen, level=level, cuts=cuts, misses=0)
             begun = GreedyProgress() if cuts >= self.reset_after else kept
             self.restore(replace(begun, cooling=self.cooldown))

@@ -128,7 +128,8 @@ def _long_warmup(curve: Curve, seen: Trace) -> Iterator[Problem]:
     if grows_as_a_count(curve, seen):
         return
     falls = np.flatnonzero(np.diff(seen.values) < 0)
-    top = int(seen.values[: falls[0] + 1 if len(falls) else None].argmax())
+    rising = seen.values[: falls[0] + 1] if len(falls) else seen.values
+    top = int(rising.argmax())
     rises = seen.steps[top] - seen.steps[0]
     if rises > seen.total / 2 and seen.values[0] < seen.values[top] / 2:
         yield Problem(

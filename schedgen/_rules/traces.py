@@ -100,7 +100,8 @@ def _read(curve: Curve, steps: Array, total: int) -> Trace:
     failure = f"step {steps[done]:,.0f} fails with {failure}" if failure and not size else None
     if not (finite := np.isfinite(values)).all():
         first = int(finite.argmin())
-        values, failure = values[:first], str(not_finite(steps[first], values[first]))
+        failure = str(not_finite(steps[first], values[first]))
+        values = values[:first]
     slow = len(values) < len(steps) and not failure
     return Trace(steps[: len(values)], values, total, failure, slow=slow)
 

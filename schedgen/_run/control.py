@@ -73,7 +73,7 @@ class Controller:
         self._ranks = ranks
         calls = [call_of(running.schedules[name]) for name in running.rates]
         follows = any(call.follows_run and (steps or call.fitted_to >= OPEN) for call in calls)
-        self.limits = Limits(steps, None if follows else running.end, budget)
+        self.limits = Limits(steps, None if follows else running.own_end, budget)
         running.limit = self.limits.last_step
         self.timekeeper = Timekeeper(running, self.limits)
         self.taken: set[str] = set()
@@ -128,7 +128,7 @@ class Controller:
 
     def status(self) -> str:
         """The time left, and whether it is cooling down."""
-        left = self.timekeeper.end - self.clock.used
+        left = self.timekeeper.deadline - self.clock.used
         words = [f"{clock_time(left)} left"] if left < math.inf else []
         if self.running.cooling:
             words.append("cooling down")
@@ -142,7 +142,8 @@ class Controller:
         if step != self._step:
             used = now - self.clock.began
             if step > self._step and not self._is_paused:
-                keeper.pace.add(max(used - self._stepped, 0.0), step - self._step)
+                seconds = used - self._stepped
+                keeper.pace.add(seconds if seconds > 0 else 0.0, step - self._step)
             self._stepped = used
             self._step = step
             self._is_paused = False
@@ -171,7 +172,7 @@ class Controller:
             except ScheduleError as error:
                 self.say(f"A request was refused: {error.problem}")
         self._keep_time(stepped, used)
-        wait = max(min(_POLL, (keeper.end - used) / 8), 0)
+        wait = max(min(_POLL, (keeper.deadline - used) / 8), 0)
         self._due = self._next_meeting(used, wait) if self._is_shared else now + wait
         self._polled = used, self._ticks
         self.announce()
@@ -193,7 +194,7 @@ class Controller:
         then, ticks = self._polled
         rate = (self._ticks - ticks) / max(used - then, 1e-6) if ticks else 0
         wanted = min(max(rate * wait, _FEWEST_STEPS), 2 * self._ticks)
-        left = (self.timekeeper.end - used) * max(rate, 1e-6)
+        left = (self.timekeeper.deadline - used) * max(rate, 1e-6)
         return self._ticks + max(int(wanted if self.running.finished else min(wanted, left / 8)), 1)
 
     def _take(self, request: State, used: float) -> None:
@@ -245,7 +246,8 @@ class Controller:
 
     def state_dict(self, with_clock: bool = True) -> State:
         """Without the clock, two equal runs have equal states."""
-        running, keeper = self.running, self.timekeeper
+        running = self.running
+        keeper = self.timekeeper
         state: State = {
             "version": control_state.VERSION,
             "limits": list(self.limits),
@@ -268,7 +270,8 @@ class Controller:
             state: An ending belongs to the limits that it was made under.
             is_extended: The answer of a trainer that has limits of its own, such as patience.
         """
-        running, keeper = self.running, self.timekeeper
+        running = self.running
+        keeper = self.timekeeper
         fits = [change["steps"] for change in running.changes if change["kind"] == "fit"]
         last_fit = fits[-1] if fits else None
         state = control_state.upgrade(state, running.position, last_fit, self.limits)
@@ -287,7 +290,8 @@ class Controller:
         self.pause()
 
     def _restore(self, state: State) -> None:
-        running, keeper = self.running, self.timekeeper
+        running = self.running
+        keeper = self.timekeeper
         setting_up = 0.0 if self._ticks else time.monotonic() - self._built
         self.clock.began = time.monotonic() - state["used"] - setting_up
         self._stepped = self.clock.used

@@ -51,8 +51,10 @@ def read_history(folder: Path) -> list[Row]:
 
 def read_lines(path: Path) -> Iterator[tuple[str, Row | None]]:
     """Each line, with its row if it is one."""
+    if not os.path.exists(path):
+        return
     step = -1
-    for line in read_text(path).split("\n") if os.path.exists(path) else []:
+    for line in read_text(path).split("\n"):
         try:
             row = read_row(line, step)
         except NewerFormatError as error:

@@ -45,7 +45,7 @@ class Timekeeper:
         return found
 
     @property
-    def end(self) -> float:
+    def deadline(self) -> float:
         """The time by which the run must be over."""
         return min((deadline.end for deadline in self.deadlines()), default=math.inf)
 
@@ -96,7 +96,7 @@ class Timekeeper:
             asked = (c for c in curve_of(rate).changes if c["kind"] == "finish")
             ends += [c["step"] + c["steps"] for c in asked if c.get("by") != "clock"]
             ends.append(math.ceil(call_of(rate).curve.stop or OPEN))
-        if running.cooling and (end := running.end) is not None and end >= running.position:
+        if running.cooling and (end := running.own_end) is not None and end >= running.position:
             ends.append(end)
         return min(ends)
 

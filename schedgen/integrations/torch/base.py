@@ -12,7 +12,7 @@ class BaseScheduler(LRScheduler):
     """`Scheduler` looks for its trainer, so the code that it calls for that knows only this."""
 
     rates: Rates
-    run: Run | None = None  # unless it has plain numbers and no options
+    run: Run | None  # unless it has plain numbers and no options
 
 
 def run_of(scheduler: object) -> Run | None:

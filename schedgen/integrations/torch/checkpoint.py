@@ -138,8 +138,10 @@ class Checkpoint:
 
 def _restore_group(groups: Groups, index: int, saved: SavedGroup) -> None:
     """The base rate is the code's, unless the code's could not be read from the group."""
-    seen, place = groups.seen[index], groups.places[index]
-    group, default = groups.at(place), groups.default(place)
+    seen = groups.seen[index]
+    place = groups.places[index]
+    group = groups.at(place)
+    default = groups.default(place)
     if saved.was_added or seen.was_added:
         seen = replace(seen, base=saved.base, share=saved.share, was_added=True)
         if saved.was_added:

@@ -7,7 +7,7 @@ first seen. A rate that someone else writes lasts until the next step, as with `
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,10 +61,10 @@ class Groups:
         self.rates: list[float] = []  # the last that were written
         self.names: list[str] = []  # of the schedules: "lr" is for all groups, "lr.1" for group 1
         self.starts: dict[str, float] = {}  # each key's value before it was scheduled
-        self.values: Mapping[str, float] = {}  # the schedules' last
         self.expected: dict[Place, Seen] = {}  # from a checkpoint, for groups yet to be added
         # From the rate's value in force, the one at which a new group's own rate is meant.
         self.reference: Callable[[float], float] = float
+        self._row: Sequence[float] = ()
         self._slots: list[Slot] = []
         self._counts: list[tuple[Optimizer, int]] = []
         self._has_warned = False
@@ -126,7 +126,8 @@ class Groups:
 
     def check(self, names: list[str]) -> None:
         """Work out what these schedules would set, and refuse groups that they do not suit."""
-        self.names, groups = names, self.groups
+        self.names = names
+        groups = self.groups
         having = {name: self._having(name) for name in names}
         self.seen = [self.first_seen(group) for group in groups]
         for name in names:
@@ -227,7 +228,7 @@ class Groups:
         """List the numbers to write."""
         self._counts = [(optimizer, len(optimizer.param_groups)) for optimizer in self.optimizers]
         self._slots = []
-        for name in self.names:
+        for column, name in enumerate(self.names):
             key, _, own = name.partition(".")
             for index in [int(own)] if own else range(len(self.places)):
                 number, position = self.places[index]
@@ -235,7 +236,7 @@ class Groups:
                 has_it = read(optimizer.param_groups[position], key) is not None
                 if has_it and key not in self.seen[index].fixed:
                     mark = marks.setdefault(optimizer, {}).setdefault((position, key), Mark())
-                    self._slots.append(Slot(index, optimizer, position, key, name, mark))
+                    self._slots.append(Slot(index, optimizer, position, key, column, mark))
 
     def factor(self, index: int) -> float:
         """What a group's rate is, as a multiple of its schedule's value."""
@@ -250,7 +251,7 @@ class Groups:
         rates = self.last_rates()
         for slot in self._slots:
             if slot.key == "lr":
-                rates[slot.index] = values[slot.name] * self.factor(slot.index)
+                rates[slot.index] = values[self.names[slot.column]] * self.factor(slot.index)
         return rates
 
     def last_rates(self) -> list[Any]:
@@ -274,23 +275,31 @@ class Groups:
 
     def catch_up(self) -> None:
         """Take in any new group. Its own rate is meant now, so do this before a schedule moves."""
-        for optimizer, count in self._counts:
-            if len(optimizer.param_groups) != count:
-                self.take_in()
-                return
+        if self.unseen():
+            self.take_in()
+
+    @property
+    def values(self) -> dict[str, float]:
+        """The schedules' values that were written last, if any were."""
+        return dict(zip(self.names, self._row, strict=False))
 
     def write(self, values: Mapping[str, float], with_rates: bool = True) -> None:
         """Put the schedules' values in the groups."""
-        self.catch_up()
-        self.write_known(values, with_rates)
+        row = [values[name] for name in self.names]
+        self.write_next(iter([row]), with_rates)
 
-    def write_known(self, values: Mapping[str, float], with_rates: bool = True) -> None:
-        """The same, for a caller that has caught up."""
+    def write_next(self, rows: Iterator[Sequence[float]], with_rates: bool = True) -> None:
+        """Catch up, and then draw and write a value for each of `names`."""
+        for optimizer, count in self._counts:  # as `catch_up`, whose calls would slow each step
+            if len(optimizer.param_groups) != count:
+                self.take_in()
+                break
+        row = next(rows)
         for slot in self._slots:
             group = slot.optimizer.param_groups[slot.position]
             key = slot.key
             mark = slot.mark
-            value = values[slot.name]
+            value = row[slot.column]
             if key == "lr":
                 value *= self.multipliers[slot.index]
                 if "lr_scale" in group or "lr_factor" in group:
@@ -303,7 +312,7 @@ class Groups:
                 group[key] = mark.value = value
             elif self._may_write(slot, group):
                 self._put(slot, group, value)
-        self.values = values
+        self._row = row
 
     def _put(self, slot: Slot, group: Group, value: float) -> None:
         write(group, slot.key, value)
@@ -372,7 +381,8 @@ class Groups:
         if "lr" not in self.names:
             seen.fixed |= {"lr"}
             return seen
-        start, in_force = self.starts["lr"], self.values["lr"]
+        start = self.starts["lr"]
+        in_force = self.values["lr"]
         has_a_base = seen.had_base and (self.relative or same(seen.base, start))
         if has_a_base or {"lr_scale", "lr_factor", SHARE} & group.keys():
             return seen

@@ -46,7 +46,8 @@ class Metrics:
     def observe(self, metric: float) -> None:
         """Take a metric from the user's own code."""
         if self.is_reported and self._users_at != self.reported_at:
-            self._users_at, report = self.reported_at, self._report
+            self._users_at = self.reported_at
+            report = self._report
             if report is None or report.metric == metric:  # with none, a checkpoint has it
                 return
             self._take_back(report)

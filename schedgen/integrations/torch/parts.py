@@ -107,7 +107,8 @@ def shares_of(model: nn.Module, parts: Parts | None) -> dict[int, Share]:
     parts = read_parts(parts)
     for key, options in parts.items():
         names = list(covered(parameters, key))
-        scale, decay = options.get("scale", 1), options.get("layer_decay", 1)
+        scale = options.get("scale", 1)
+        decay = options.get("layer_decay", 1)
         depths = _depths(key, names) if decay != 1 else {}
         for name in names:
             before = by_name[name]

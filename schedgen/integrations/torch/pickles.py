@@ -31,9 +31,11 @@ def _upgrade_pickle(old: State) -> State:
     if old.get("version", 1) >= VERSION:
         return old
     state = old if old.get("version") == 4 else _from_attributes(old)
-    layout, options = state["groups"], state["options"]
+    layout = state["groups"]
+    options = state["options"]
     groups = Groups(state["optimizers"], options["relative"])
-    groups.places, groups.names = layout["places"] or groups.places, list(state["schedules"])
+    groups.places = layout["places"] or groups.places
+    groups.names = list(state["schedules"])
     seen = [
         replace(
             groups.first_seen(group),

@@ -70,7 +70,7 @@ class Rates:
     @functools.cached_property
     def own_end(self) -> int | None:
         """Where the decay ends, for a scheduler that has no run and so is fitted only once."""
-        return self.running.end
+        return self.running.own_end
 
     def fit(self, length: RunLength) -> None:
         """Start again from the schedules as written. Nothing is written to the groups."""
@@ -83,6 +83,7 @@ class Rates:
         rates = [name for name in schedules if name.partition(".")[0] == "lr"]
         self.running = ScheduleSet(schedules, rates=rates)
         self.running.advance()
+        self._rows = zip(*schedules.values(), strict=True)  # drawn with no call of Python's
         self._lazy = [name for name, each in schedules.items() if curve_of(each).lazy]
         self._functions = [name for name in rates if _has_function(curve_of(schedules[name]))]
 
@@ -159,14 +160,15 @@ class Rates:
 
     def advance(self, count: int = 1) -> None:
         """One step, which moves the schedules on by `count`."""
-        self.groups.catch_up()
         if count == 1 and not self._lazy and not self._is_before_start:
-            self.groups.write_known(self.running.advance())
+            self.groups.write_next(self._rows)
         else:
-            moved = 0 if self._is_before_start else count
-            self._move(moved)
-            self.offset += moved - (not self._is_before_start)
-            self._is_before_start = False
+            self.groups.catch_up()
+            if self._is_before_start:  # the schedules are at step 0 already
+                self._is_before_start = False
+            else:
+                self._move(count)
+                self.offset += count - 1
             self.write()
         self._has_jumped = False
 
@@ -228,7 +230,8 @@ class Rates:
 
     @property
     def last_epoch(self) -> int:
-        return self.running.position - self.offset - self._is_before_start
+        step = self.running.position - self.offset
+        return step - 1 if self._is_before_start else step
 
     @last_epoch.setter
     def last_epoch(self, step: int) -> None:

@@ -103,7 +103,8 @@ class Run:
 
     def adopt(self, length: RunLength, budget: float | None = None) -> None:
         """Take the length of a trainer's run, and a time limit that stands for one, and begin."""
-        rates, saved = self.rates, self._waiting
+        rates = self.rates
+        saved = self._waiting
         if saved is None and not rates.lacks:
             own = rates.running.state_dict()["schedules"]
             control = read_control(self.controller.state_dict() | {"limits": None, "used": 0})
@@ -205,12 +206,15 @@ class Run:
         if self.options.steps_per_epoch is not None:
             self._refuse_steps_by_epoch(self.options.steps_per_epoch)
         value = None if metric is None else self.agreed(metric)
-        total = 1
-        if count is not None:
+        running = self.rates.running
+        if count is None:
+            self.rates.advance()
+            running.stride = 1
+        else:
             total = sum(self.ranks.gathered(count, partial(_whole, "step: count"), "step(count=)"))
-            self.rates.running.unit = "token"
-        self.rates.advance(total)
-        self.rates.running.stride = max(total, 1)
+            running.unit = "token"
+            self.rates.advance(total)
+            running.stride = max(total, 1)
         self._count_update()
         if value is not None:
             self.metrics.observe(value)
@@ -238,7 +242,8 @@ class Run:
     def _after_step(self) -> None:
         if self._unfed < _UNFED and self.rates.running.trackers:
             self._count_unfed()
-        self._updates, self._stepped_at = 0, time.monotonic()
+        self._updates = 0
+        self._stepped_at = time.monotonic()
         self.look()
         if self.rates.running.position >= self._last_step and not self._has_trainer:
             self._close(True)

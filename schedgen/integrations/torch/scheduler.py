@@ -104,6 +104,7 @@ class Scheduler(BaseScheduler):
 
     def _start(self, rates: Rates, options: Options) -> None:
         self.rates = rates
+        self.run = None
         self._options = options
         has_plateau = any(curve_of(each).trackers for each in rates.written.values())
         self._ranks = _ranks_of(rates, options, has_plateau)

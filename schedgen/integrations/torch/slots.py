@@ -32,7 +32,7 @@ class Slot:
     optimizer: Optimizer
     position: int  # among that optimizer's groups
     key: str
-    name: str  # of the schedule
+    column: int  # of its schedule, among the names
     mark: Mark
 
 

@@ -96,7 +96,8 @@ class Evaluations:
 
     def require_metric(self) -> None:
         """Raise if a plateau has had no metric, though each chance to give it one has passed."""
-        trainer, run = self._trainer, self._run
+        trainer = self._trainer
+        run = self._run
         if not self._passed or not self._is_strict or run.metrics.has_any:
             return
         due = {"validation"} if trainer.enable_validation else {"epoch"}

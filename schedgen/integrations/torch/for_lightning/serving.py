@@ -53,7 +53,8 @@ class Served:
         return int(trainer.fit_loop.total_batch_idx + 1 if self._is_manual else trainer.global_step)
 
     def _adopt(self) -> None:
-        run, trainer = self.run, self._trainer
+        run = self.run
+        trainer = self._trainer
         length = LightningRun.of(trainer, self._config)
         budget = None
         if any(each.total for each in self._needs) and not (
@@ -101,7 +102,8 @@ class Served:
         )
 
     def end_batch(self, outputs: Any) -> None:
-        run, trainer = self.run, self._trainer
+        run = self.run
+        trainer = self._trainer
         steps, updates = self._before or (run.rates.last_epoch, trainer.global_step)
         if run.rates.last_epoch == steps:  # a step has looked by itself
             run.look()

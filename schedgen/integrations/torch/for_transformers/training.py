@@ -117,7 +117,8 @@ class Training:
 
     def close_step(self) -> None:
         """By now the user's own code has had its turn to report."""
-        scores, was_due = self._unused, self._is_due
+        scores = self._unused
+        was_due = self._is_due
         self._unused = {}
         self._is_due = False
         if scores and was_due and self._lacks_metric:
