@@ -17,13 +17,14 @@ from .._config.reading import RATE_SECTION, ConfigSource, Section, entry
 from .._core import arguments
 from .._core.cursor import curve_of
 from .._core.run_lengths import OPEN, OPEN_RUN
+from .._core.shell import command_line
 from .._rules.lengths import LENGTH_RULES
 from .._rules.problems import RULES, Problem
 from .._rules.ranges import in_range
 from .._rules.runs import Run
 from .._rules.traces import trace
 from .._rules.values import judge
-from ..errors import ScheduleError, command_line, locating, printable
+from ..errors import ScheduleError, locating, printable
 from ..expressions import parse
 from ..integrations.spacy import random_state
 from ..integrations.spacy.config import EMPTY_DEV_SET, load_filled

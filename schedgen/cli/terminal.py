@@ -23,7 +23,8 @@ from typer.core import TyperCommand
 from .._config.reading import Section, read_overrides
 from .._core import arguments
 from .._core.curves import Array
-from ..errors import ScheduleError, brief, command_line, printable
+from .._core.shell import command_line
+from ..errors import ScheduleError, brief, printable
 
 if TYPE_CHECKING:
     from rich.console import Console

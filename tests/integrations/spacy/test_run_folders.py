@@ -30,9 +30,9 @@ from pipelines import (
 )  # fmt: skip
 
 import schedgen as sg
+from schedgen._core.shell import command_line
 from schedgen.analysis import check, plot
 from schedgen.analysis.summaries import run_summary
-from schedgen.errors import command_line
 from schedgen.integrations.spacy import finish, train
 
 spacy = pytest.importorskip("spacy")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+from ...._core.shell import command_line
 from ...._core.state import State
-from ....errors import ScheduleError, command_line
+from ....errors import ScheduleError
 from ..layers import nodes
 from .loop import Loop
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...._core.arguments import from_text
+from ...._core.shell import command_line
 from ...._core.state import State
-from ....errors import ScheduleError, command_line
+from ....errors import ScheduleError
 from ..live import best_step
 from .identity import Identity, differences, other_data, other_options, other_values
 from .options import Ending

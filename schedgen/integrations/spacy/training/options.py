@@ -10,8 +10,9 @@ from enum import Enum
 from typing import NamedTuple
 
 from ...._config.reading import Section, parse_text
+from ...._core.shell import command_line
 from ...._core.state import State
-from ....errors import ScheduleError, command_line
+from ....errors import ScheduleError
 from ..config import load_filled
 from ..length import SpacyRun
 
