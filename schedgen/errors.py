@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import reprlib
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
@@ -95,6 +94,8 @@ def explained(doing: str) -> Iterator[None]:
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choices nearest to `word`, or nothing."""
+    import difflib  # only an error pays for it
+
     near = difflib.get_close_matches(word[:100], list(choices), n=3, cutoff=0.7)
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 

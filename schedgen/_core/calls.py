@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol, cast
+from typing import Any, Literal, NamedTuple, Protocol, cast
 
 from ..errors import ScheduleError, UnsupportedError, brief, locating
 from .curves import Array, Curve
@@ -52,8 +52,7 @@ class Origin:
         return self.kind == "foreign"
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     """How a call was fitted in which a length, its own or a child's, is a percentage of the run."""
 
     steps: float  # the run's
@@ -229,7 +228,7 @@ class Call:
         return twin.placed(replace(place, twins=fits)).final()
 
     def final(self) -> Call:
-        return replace(self, fit=replace(self.fit, is_final=True)) if self.fit else self
+        return replace(self, fit=self.fit._replace(is_final=True)) if self.fit else self
 
     def placed(self, place: Place) -> Call:
         """Fitted to begin at `place`. If it was fitted before, it keeps its plateaus."""

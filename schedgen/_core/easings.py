@@ -17,7 +17,7 @@ from .numeric import power, sqrt
 Shape = Literal["linear", "cosine", "geometric", "sqrt", "constant"] | Callable[[Array], Array]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Easing:
     """A way from `a` to `b` as `p` goes from 0 to 1."""
 

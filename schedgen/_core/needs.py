@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import ScheduleError
 
 
-@dataclass(frozen=True)
-class Needs:
+class Needs(NamedTuple):
     """What a schedule's lengths ask of a run. It is false if they ask nothing."""
 
     example: str = ""  # one of the lengths, for messages

@@ -78,7 +78,7 @@ OPEN_RUN = RunLength(OPEN, 2**30)
 """For questions whose answer is the same in a run of any length."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Place:
     """The run that schedules are being fitted to, and the step of it at which they begin."""
 

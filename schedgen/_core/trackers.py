@@ -41,7 +41,7 @@ class GreedyProgress(Progress):
     level: float = 1.0  # the factor on the schedule
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Tracker:
     """Takes a schedule's metrics, and tells its readers when they have changed its values."""
 
@@ -94,7 +94,7 @@ class Tracker:
             self.shows_end = False
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class PlateauTracker(Tracker):
     """Counts the observations that fail to improve."""
 
@@ -152,7 +152,7 @@ class PlateauTracker(Tracker):
         return metric < best - margin if self.mode == "min" else metric > best + margin
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class GreedyTracker(PlateauTracker):
     """Also counts the improvements in a row. `average` is the length of a moving window."""
 
@@ -243,7 +243,7 @@ class RunningRule:
             raise ScheduleError(f"the rule failed {when} with {describe_error(error)}") from error
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class RuleTracker(Tracker):
     """Sends each metric to a user's rule. Its state is those metrics, which it can send again."""
 

@@ -16,17 +16,18 @@ from __future__ import annotations
 
 import sys
 import time
-import traceback
 
 from ..errors import ScheduleError
+from .stack import callers
 
 
 def wait(name: str) -> None:
     """Let the thread that has the turn go on. `name` is the caller's variable for the owner."""
     caller = sys._getframe(1)
     owner = caller.f_locals[name]
-    for frame, _ in list(traceback.walk_stack(caller))[1:]:
-        if frame.f_code is caller.f_code and frame.f_locals[name] is owner:
+    for _, frame in callers():
+        is_outer = frame is not caller and frame.f_code is caller.f_code
+        if is_outer and frame.f_locals[name] is owner:
             raise ScheduleError(
                 "the code inside a schedule asks it for a value that this code has yet to give."
             )
