@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import io
 import os
-import sys
-import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
 from itertools import cycle
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._config.files import check_output, read_text, write_bytes
 from .._core.cursor import curve_of
 from .._core.curves import Curve
 from .._core.lengths import curve_needs
 from .._core.state import State
 from .._rules.traces import Trace, natural_steps, trace
-from ..errors import ScheduleError, need, printable
+from ..errors import ScheduleError, printable
+from .figures import check_picture, legend, new_figure, save_figure, style, without_latex
 from .series import Drawable, Series, read_series
 from .summaries import panels as panels_of
 from .summaries import read_runs, shared_unit
@@ -29,11 +24,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+
 _MOST_PANELS = 20
 _BINS = 1500
 _LARGEST = 1e250  # matplotlib's own arithmetic overflows near the largest float
-_FORMATS = (".png", ".svg", ".pdf")
-_MAKER = "schedgen plot"  # in a picture's metadata, so that we know which we may replace
 _DASHES = ("-", "--", "-.", ":")
 
 
@@ -75,7 +69,7 @@ def plot(
     else:
         series = read_series(sources, section, overrides, steps, steps_per_epoch, count)
         figure = _plot_series(series, steps, log)
-    _without_latex(figure)
+    without_latex(figure)
     if output is not None:
         save_figure(figure, output)
     return figure
@@ -173,77 +167,6 @@ def _plot_runs(runs: list[State], log: bool) -> Figure:
     return figure
 
 
-def new_figure(width: float, height: float) -> Figure:
-    need("matplotlib", "plot")
-    _import_matplotlib()
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(width, height), layout="constrained")
-
-
-def _import_matplotlib() -> None:
-    """It fails on an `MPLBACKEND` that it cannot find, as a notebook's. A `Figure` needs none."""
-    if "matplotlib" in sys.modules or not os.environ.get("MPLBACKEND"):
-        return
-    backend = os.environ.pop("MPLBACKEND")
-    try:
-        matplotlib = importlib.import_module("matplotlib")
-    finally:
-        os.environ["MPLBACKEND"] = backend
-    with contextlib.suppress(ValueError):
-        matplotlib.rcParams["backend"] = backend  # for the user's own plots
-
-
-def _without_latex(figure: Figure) -> None:
-    """Under `text.usetex`, a label such as "100%" would go to LaTeX, which may be absent."""
-    from matplotlib.text import Text
-
-    for text in figure.findobj(Text):
-        text.set_usetex(False)
-
-
-def style(axes: Axes, x_label: str, y_label: str) -> None:
-    axes.set_xlabel(x_label)
-    axes.set_ylabel(y_label, parse_math=False)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-
-
-def check_picture(output: str | os.PathLike[str], force: bool) -> None:
-    need("matplotlib", "plot")
-    if Path(output).suffix.lower() not in _FORMATS:
-        raise ScheduleError(f"a plot's name must end in {', '.join(_FORMATS)}.", file=output)
-    is_ours = os.path.isfile(output) and _MAKER in read_text(output, 10**8)
-    check_output(output, force=force or is_ours)
-
-
-def save_figure(figure: Figure, output: str | os.PathLike[str]) -> None:
-    image = io.BytesIO()
-    _without_latex(figure)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        kind = Path(output).suffix[1:].lower()
-        figure.savefig(image, format=kind, dpi=130, metadata={"Creator": _MAKER})
-    write_bytes(output, image.getvalue(), force=True)
-
-
-def legend(axes: Axes, handles: list[Any], labels: list[str]) -> None:
-    """Labels are set afterwards: matplotlib would drop one that starts with "_" and typeset "$"."""
-    labels = [text if len(text) <= 70 else f"{text[:30]} ... {text[-35:]}" for text in labels]
-    box = axes.legend(
-        handles,
-        ["."] * len(handles),
-        fontsize="small",
-        frameon=False,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=2 if len(handles) > 1 and max(map(len, labels)) < 50 else 1,
-        borderaxespad=0.2,
-    )
-    for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set(text=printable(label), parse_math=False)
-
-
 def draw_trace(axes: Axes, seen: Trace, curve: Curve, log: bool = False) -> Any:
     stairs = len(seen.steps) <= 60 or curve.integral
     return axes.plot(*seen.envelope(_BINS, log), drawstyle="steps-post" if stairs else "default")[0]
@@ -262,6 +185,6 @@ def thumbnail(curve: Curve, label: str) -> bytes | None:
     axes = figure.subplots()
     legend(axes, [draw_trace(axes, seen, curve)], [label])
     style(axes, "step", "value")
-    _without_latex(figure)
+    without_latex(figure)
     figure.savefig(image, format="png", dpi=100)
     return image.getvalue()

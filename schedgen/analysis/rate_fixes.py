@@ -14,7 +14,8 @@ from .._rules.lengths import LENGTH_RULES
 from .._rules.runs import Run
 from .._rules.traces import outlook
 from ..integrations.spacy.config import DEFAULTS
-from .parts import Built, ComponentPart, Expression, Fix, Part, blocks_in, in_training, usual_rate
+from .fixes import Expression, Fix, in_training, usual_rate
+from .parts import Built, ComponentPart, Part, blocks_in
 
 _STOPPING_RULES = ("early-stopping", "stopped-decay")
 _DECAYS = tuple(f"schedgen.{name}.v1" for name in ("linear", "cosine", "ramp", "polynomial"))

@@ -2,47 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
-import inspect
 import re
-from collections.abc import Iterator, Mapping
-from importlib.util import find_spec
-from typing import Any
+from collections.abc import Iterator
 
 from .._config.files import PathLike
-from .._config.foreign import prepared_arguments
-from .._config.reading import RATE_SECTION, Section, entry, is_block, read_config, walk
-from .._core.calls import Call
-from .._core.cursor import call_of, curve_of
-from .._core.trackers import PlateauTracker, RuleTracker, Tracker
+from .._config.reading import RATE_SECTION, Section, entry, read_config, walk
+from .._core.cursor import curve_of
 from .._rules.problems import Problem
 from .._rules.runs import Run
 from .._rules.traces import trace
-from ..errors import ScheduleError, brief
+from ..errors import brief
 from ..integrations.spacy.config import (
     DEFAULTS,
-    EMPTY_DEV_SET,
     SIZE_SECTION,
     component_blocks,
     component_problem,
-    logger_options,
     pretrained_encoders,
 )
-from ..integrations.spacy.validation import is_empty_corpus, objections
-from ..registration import lookup
-from ..schedule import Schedule
-from .parts import (
-    Built,
-    ComponentPart,
-    Fix,
-    Part,
-    blocks_in,
-    in_training,
-    rejected_limits,
-    usual_rate,
-)
+from .fixes import Fix, usual_rate
+from .parts import Built, ComponentPart, Part
+from .runs import rejected_limits
 
-_UNUSED = {("compounding.v1", "t"): 0.0, ("slanted_triangular.v1", "decay"): 1.0}  # by thinc
+UNUSED = {("compounding.v1", "t"): 0.0, ("slanted_triangular.v1", "decay"): 1.0}  # by thinc
 _TOO_HIGH_AT_ONCE = 5e-4  # for a pretrained transformer under Adam: ten times the usual peak
 _TOO_HIGH = 3e-3
 _TRANSFORMER_PEAK = 5e-5
@@ -85,7 +66,7 @@ def judge_config(config: Section, run: Run) -> Iterator[tuple[str, Problem]]:
 
 def _without_effect(config: Section) -> Iterator[tuple[str, Problem]]:
     for section, block in walk(config):
-        for (name, key), default in _UNUSED.items():
+        for (name, key), default in UNUSED.items():
             is_set = block.get(key, default) not in (default, str(default))
             if block.get("@schedules") == name and is_set:
                 message = f"thinc's {name} never reads {key} = {brief(block[key])}."
@@ -167,141 +148,3 @@ def rate_fixes(rule: str, part: Part, built: Built, run: Run) -> Iterator[Fix]:
         base = Part(RATE_SECTION, "rate", part.base).fit(run)
         peak = trace(curve_of(base.schedule), DEFAULTS["max_steps"]).values.max()
         yield {f"{part.section}.scale": float(f"{_TRANSFORMER_PEAK / peak:.1g}")}
-
-
-def _hidden(schedule: Schedule) -> Iterator[Problem]:
-    if where := _hider(call_of(schedule)):
-        yield Problem(
-            "plateau-hidden",
-            f"a plateau or an adaptive rule is inside {where}, where no score can reach it.",
-            "Put it outside, or join the parts with schedgen.chain.v1.",
-        )
-
-
-def _hider(call: Call) -> str | None:
-    children = call.children()
-    if len(call.curve.trackers) < len({t for child in children for t in child.curve.trackers}):
-        return call.origin.name
-    return next(filter(None, map(_hider, children)), None)
-
-
-def _plateaus(schedule: Schedule) -> list[PlateauTracker]:
-    """Those of its trackers that wait for a stall. An `adaptive` rule has no patience."""
-    return [each for each in curve_of(schedule).trackers if isinstance(each, PlateauTracker)]
-
-
-def _patience_needed(schedule: Schedule, run: Run) -> int:
-    """A value for `training.patience` that lets every plateau reduce the value and see a gain."""
-    misses = max(tracker.patience * tracker.average for tracker in _plateaus(schedule))
-    return (misses + 2) * run.eval_frequency
-
-
-def _wrong_mode(tracker: Tracker) -> Problem:
-    if isinstance(tracker, RuleTracker):
-        return Problem(
-            "plateau-mode",
-            'mode = "min" says that the rule follows a loss, but it is sent the score, which '
-            "rises as the model improves.",
-            'Give it a rule for which higher is better, and write mode = "max".',
-        )
-    return Problem(
-        "plateau-mode",
-        'mode = "min" waits for the score to fall, so it reduces the value while the '
-        "model improves.",
-        'Write mode = "max".',
-    )
-
-
-def judge_plateaus(
-    config: Section, section: str, schedule: Schedule, run: Run
-) -> Iterator[Problem]:
-    yield from _hidden(schedule)
-    trackers = curve_of(schedule).trackers
-    if trackers and section.startswith("pretraining."):
-        yield Problem("plateau-unfed", "spacy pretrain has no score to report.", "Remove it.")
-    if not run.spacy or not section.startswith("training."):
-        return
-    on_score = logger_options(config).get("metric", "score") == "score"
-    for tracker in trackers:
-        if tracker.mode == "min" and on_score:
-            yield _wrong_mode(tracker)
-    for tracker in _plateaus(schedule):
-        misses = tracker.patience * tracker.average
-        wait = misses * run.eval_frequency
-        if 0 < run.patience <= wait and not tracker.ending:  # early stopping begins a cooldown
-            # With a margin or another metric, the plateau can miss while spaCy sees a gain.
-            always = on_score and not (tracker.atol or tracker.rtol)
-            yield Problem(
-                "plateau-late" if always else "early-stopping",
-                f"the first reduction takes {misses} evaluations without a gain, or {wait:,} "
-                f"steps, but training.patience = {run.patience} "
-                f"{'always stops' if always else 'can stop'} the run by then.",
-                f"Raise that to {_patience_needed(schedule, run)} or more.",
-            )
-
-
-def plateau_fixes(rule: str, part: Part, built: Built, run: Run) -> Iterator[Fix]:
-    if not _plateaus(built.schedule):
-        return
-    if rule == "plateau-mode":
-        yield {
-            f"{section}.mode": "max"
-            for section, block in blocks_in(part)
-            # Another mode would not change what the user's rule does with a score.
-            if block.get("mode") == "min" and block["@schedules"] != "schedgen.adaptive.v1"
-        }
-    elif rule in ("plateau-late", "early-stopping") and run.spacy:
-        yield in_training({"patience": _patience_needed(built.schedule, run)})
-
-
-def ask_spacy(config: Section) -> Iterator[tuple[str, Problem]]:
-    """What the installed spaCy would reject, each problem with its section."""
-    training = config.get("training")
-    if not isinstance(training, Mapping):
-        return
-    if find_spec("spacy") is None:
-        message = "spaCy is not installed, so only the schedules and the limits were checked."
-        yield "training", Problem("coverage", message, "Install it to check the other settings.")
-        return
-    if is_empty_corpus(entry(config, "corpora.dev.path") or entry(config, "paths.dev")):
-        yield "training", Problem("untrained", EMPTY_DEV_SET)
-    rejected = []
-    for section, rule, message in objections(training):
-        yield section, Problem(rule, message)
-        if rule == "build":
-            rejected.append(f"{section}.")
-    for section, block in walk(config):
-        is_resolved = section.startswith(("training.", "pretraining.")) and is_block(block)
-        if is_resolved and not f"{section}.".startswith(tuple(rejected)):
-            with contextlib.suppress(ScheduleError):  # an unknown name is reported elsewhere
-                yield from ((section, problem) for problem in _numbers_as_text(block))
-
-
-def _numbers_as_text(block: Section) -> Iterator[Problem]:
-    """Our schedules read a number from text. Another package's may crash late in the run."""
-    name = block["@schedules"]
-    function: Any = lookup(name) if isinstance(name, str) else None
-    if function is None or not function.origin.foreign:
-        return
-    for key, parameter in inspect.signature(function).parameters.items():
-        types = set(re.findall(r"\w+", str(parameter.annotation)))
-        takes_number = bool(types & {"int", "float"}) and "str" not in types
-        is_text = isinstance(block.get(key), str) and (name, key) not in _UNUSED
-        if takes_number and is_text and not _converts_text():
-            yield Problem(
-                "build",
-                f"{key}={brief(block[key])} arrives as text, and {name} fails at the step that "
-                "first uses it.",
-                "Write it as JSON does, such as 1000 or 0.001, with no quotes, underscore or "
-                "comment.",
-            )
-
-
-def _converts_text() -> bool:
-    """Whether the installed confection turns text into the number that a function declares."""
-
-    def takes(number: int) -> None: ...
-
-    given = {"number": "1"}
-    _, arguments = prepared_arguments(takes, {"@schedules": "takes", **given}, given)
-    return arguments != given

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import blocks, comparing, training, tuning, viewing
-from .terminal import ExpressionCommand, errors_as_lines, guarded, prepare_output
+from . import blocks, checking, comparing, listing, training, tuning, viewing
+from .failures import errors_as_lines, guarded, prepare_output
+from .options import ExpressionCommand
 
 app = typer.Typer(
     help="Plot, check and tune learning-rate schedules, steer runs, and train spaCy pipelines.",
@@ -24,11 +25,11 @@ _EXIT = 0.5  # seconds. With thrice the time so far, it covers starting and endi
 # Unknown options are left among the arguments, where they are read as spaCy's overrides.
 _OVERRIDES = {"ignore_unknown_options": True}
 
-app.command("list")(guarded(viewing.list_schedules))
+app.command("list")(guarded(listing.list_schedules))
 app.command("show", cls=ExpressionCommand, context_settings=_OVERRIDES)(guarded(viewing.show))
 app.command("plot", cls=ExpressionCommand, context_settings=_OVERRIDES)(guarded(viewing.plot))
 app.command("config", cls=ExpressionCommand)(guarded(blocks.config))
-app.command("check", cls=ExpressionCommand, context_settings=_OVERRIDES)(guarded(viewing.check))
+app.command("check", cls=ExpressionCommand, context_settings=_OVERRIDES)(guarded(checking.check))
 app.command("train", context_settings=_OVERRIDES)(guarded(training.train))
 app.command("scale", context_settings=_OVERRIDES)(guarded(training.scale))
 app.command("finish", context_settings=_OVERRIDES)(guarded(training.finish))

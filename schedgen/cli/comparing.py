@@ -11,14 +11,8 @@ import typer
 from .._run.clock import clock_time
 from ..integrations import spacy
 from ..integrations.spacy.training.comparing import FEWEST_SEEDS
-from .terminal import (
-    Code,
-    Gpu,
-    Json,
-    print_json,
-    print_table,
-    say,
-)
+from .options import Code, Gpu, Json
+from .terminal import print_json, print_table, say
 
 
 def compare(

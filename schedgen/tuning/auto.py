@@ -14,9 +14,12 @@ from ..integrations.spacy.config import (
     load_filled,
     pretrained_encoders,
 )
-from .jobs import DEFAULT_RATE, ENDLESS_WARMUP, Job, Settings, values_for
+from .blocks import ENDLESS_WARMUP, Settings
+from .changes import values_for
+from .jobs import Job
 from .measuring import Sweep
-from .pipelines import COARSE_STEPS, for_pipeline
+from .outlines import DEFAULT_RATE
+from .suggesting import COARSE_STEPS, for_pipeline
 
 if TYPE_CHECKING:
     from confection import Config

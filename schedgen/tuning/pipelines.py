@@ -1,26 +1,18 @@
-"""`find_lr`: range tests of a spaCy config, and what to write into it."""
+"""`find_lr`: the rates for a spaCy config, and what to write into it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from .._config.files import PathLike, check_output, write_text
 from .._config.reading import Section
 from .._config.writing import format_block
-from ..errors import ScheduleError, suggest
-from .fine_tuning import read_new, read_whole, run_both
-from .jobs import Job, Outline, Settings, losses, outline_of, rate_block
-from .measuring import END, START, STEPS, LossCurve, Sweep
+from .blocks import Settings, rate_block
+from .jobs import Job
+from .measuring import END, START, STEPS, Sweep
 from .results import RangeTest, result_of
-from .valleys import peak_in_place_of, significant
-
-COARSE_STEPS = 80  # for a pretrained encoder in `tune` and `--auto`, as it is slow
-_KEEP_EARLY_STOPPING = (
-    " No suggestion: a bag of words overfits before a decay can help it. Keep the constant rate "
-    "and early stopping."
-)
+from .suggesting import OnProgress, Suggestion, for_component, for_pipeline
 
 
 def find_lr(
@@ -79,106 +71,6 @@ def _with_advice(job: Job, found: Suggestion, component: str | None) -> RangeTes
     )
     text = "\n\n".join(format_block(*item) for item in blocks.items())
     return replace(result, block=text, changes=changes)
-
-
-OnProgress = Callable[[str, int, int], None]
-"""Called with a task's name, the steps done and the steps in all, or 0 if that is not known."""
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    outline: Outline
-    main: LossCurve  # for the optimizer's rate, or for the one component that was asked for
-    encoders: dict[str, LossCurve] = field(default_factory=dict)
-
-    def scales(self) -> Settings:
-        """Each pretrained encoder's peak, or else the config's, as a factor on the main peak."""
-        return {
-            f"scale:{name}": significant((found.peak or self.outline.peak_rate) / self.main.peak)
-            for name, found in self.encoders.items()
-            if self.main.peak
-        }
-
-
-def measure(
-    found: Iterator[float], sweep: Sweep, progress: OnProgress, name: str = ""
-) -> LossCurve:
-    """The range test of a run that has been given `sweep.rates()`."""
-    counts = iter(range(1, sweep.steps + 1))
-
-    def update(_: float) -> float:
-        loss = next(found)
-        progress(f"range test of {name}" if name else "range test", next(counts), sweep.steps)
-        return loss
-
-    return sweep.measure(update)
-
-
-def for_pipeline(
-    job: Job,
-    sweep: Sweep,
-    progress: OnProgress,
-    fine_tuning: Sweep | None,
-    own_length: bool = False,
-) -> Suggestion:
-    """One peak and, with `fine_tuning`, one more for each pretrained encoder under new layers.
-
-    With `own_length`, a run that patience ends is not given a length for its decay.
-    """
-    run = job.start()
-    outline = replace(outline_of(run), decay_steps=None) if own_length else outline_of(run)
-    if fine_tuning and 0 < len(outline.pretrained) < len(outline.trained):
-        del run
-        return for_fine_tuning(job, outline, fine_tuning, progress)
-    curve = measure(losses(run, sweep.rates()), sweep, progress)
-    if curve.valley and outline.decay_steps and outline.is_linear:
-        return Suggestion(outline, curve.with_peak(None, _KEEP_EARLY_STOPPING))
-    if curve.valley and outline.decay_steps:
-        found = peak_in_place_of(outline.mean_rate, curve.valley, outline.plain_sgd)
-        return Suggestion(outline, curve.with_peak(*found))
-    return Suggestion(outline, read_whole(curve, *_run_of(outline)))
-
-
-def for_fine_tuning(job: Job, outline: Outline, sweep: Sweep, progress: OnProgress) -> Suggestion:
-    """First the new layers, with the encoders frozen; then each encoder, while those learn."""
-    frozen = {f"frozen_steps:{name}": sweep.steps for name in outline.pretrained}
-
-    def test_new() -> LossCurve:
-        run = job.changed(job.values_for(frozen)).start()
-        return measure(losses(run, sweep.rates()), sweep, progress, "the new layers")
-
-    def test_encoder(name: str, rate: float) -> LossCurve:
-        return _of_component(job, name, frozen | {"rate": rate}, sweep, progress)
-
-    found = run_both(test_new, test_encoder, outline.pretrained, *_run_of(outline))
-    return Suggestion(outline, *found)
-
-
-def for_component(job: Job, name: str, sweep: Sweep, progress: OnProgress) -> Suggestion:
-    """One component's peak, while the others keep their rates."""
-    outline = outline_of(job.start())
-    if name not in outline.trained:
-        raise ScheduleError(
-            f"component={name!r} is not one that this config trains."
-            f"{suggest(name, outline.trained)} It trains {', '.join(outline.trained) or 'none'}.",
-            function="find_lr",
-        )
-    is_new = bool(outline.pretrained) and name not in outline.pretrained
-    curve = _of_component(job, name, {}, sweep, progress)
-    return Suggestion(outline, (read_new if is_new else read_whole)(curve, *_run_of(outline)))
-
-
-def _of_component(
-    job: Job, name: str, others: Settings, sweep: Sweep, progress: OnProgress
-) -> LossCurve:
-    own = {f"learn_rate:{name}": sweep.rates().to_config(), f"frozen_steps:{name}": 0}
-    run = job.changed(job.values_for(others | own)).start()
-    return measure(losses(run), sweep, progress, name)
-
-
-def _run_of(outline: Outline) -> tuple[int | None, bool]:
-    """The steps that a peak is for, and whether the optimizer is plain SGD."""
-    return outline.decay_steps or outline.steps, outline.plain_sgd
 
 
 def settings_for(found: Suggestion, component: str | None, standalone: bool) -> Settings:

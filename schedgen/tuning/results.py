@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._config.files import PathLike
-from ..analysis import pictures as figures
+from ..analysis import figures
 from .measuring import LossCurve
 from .valleys import smooth
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from .._config.reading import RATE_SECTION
 from .._config.writing import format_block
 from .._core import arguments as check
-from .jobs import rate_block
+from .blocks import rate_block
 from .measuring import END, START, STEPS, Sweep
 from .results import RangeTest, result_of
 from .valleys import peak_for

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import schedgen as sg
 from schedgen.analysis import plot
 from schedgen.cli import app
-from schedgen.cli.terminal import split_overrides
+from schedgen.cli.options import split_overrides
 
 RATE = "training.optimizer.learn_rate"
 RELATIVE = 'warmup_cosine(0.005, "1 epoch", "100%")'

@@ -4,7 +4,8 @@ import pytest
 from confection import Config
 
 from schedgen._config.editing import with_values
-from schedgen.tuning.jobs import Job, Outline
+from schedgen.tuning.jobs import Job
+from schedgen.tuning.outlines import Outline
 
 BLOCK = {"@schedules": "schedgen.constant.v1", "value": 2}
 NEW = '[training.optimizer.learn_rate]\n@schedules = "schedgen.constant.v1"\nvalue = 2\n'

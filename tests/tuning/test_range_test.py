@@ -157,7 +157,8 @@ def test_code_runs_once_and_each_model_is_freed_before_the_next(tmp_path):
 @pytest.mark.slow
 def test_a_random_torch_encoder_is_not_pretrained(tmp_path):
     pytest.importorskip("torch", reason="needs torch: install the extra `torch`")
-    from schedgen.tuning.jobs import Job, outline_of
+    from schedgen.tuning.jobs import Job
+    from schedgen.tuning.outlines import outline_of
 
     embed = {
         "@architectures": "spacy.MultiHashEmbed.v2",

@@ -16,7 +16,7 @@ from support import FIXTURES, python
 import schedgen as sg
 from schedgen._config.reading import load
 from schedgen.integrations.spacy.training.child import Child
-from schedgen.tuning import search, studies, tune
+from schedgen.tuning import attempts, studies, tune
 from schedgen.tuning.jobs import Job
 
 optuna = pytest.importorskip("optuna")
@@ -93,7 +93,7 @@ def test_a_trial_scores_what_spacy_train_does_and_imports_no_stray_file(tmp_path
     monkeypatch.chdir(tmp_path)
     for name in ("tokenize", "cupy"):
         (tmp_path / f"{name}.py").write_text("open('imported', 'w'); raise ImportError")
-    call = partial(search._train, Job.read(config, None, None, -1), tmp_path / "trial", math.inf)
+    call = partial(attempts._train, Job.read(config, None, None, -1), tmp_path / "trial", math.inf)
     (tmp_path / "trial").mkdir()
     with contextlib.closing(Child(call)) as child:
         assert child.has_ended(wait=120)
