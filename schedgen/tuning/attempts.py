@@ -11,9 +11,11 @@ from .._config.files import write_text
 from .._core.state import State
 from ..errors import ScheduleError, explain
 from ..integrations.spacy.training import train
+from ..integrations.spacy.training.divergence import DivergedError
+from .causes import cause_of
 from .jobs import Job
 from .measuring import Sweep
-from .suggesting import COARSE_STEPS, for_pipeline
+from .suggesting import COARSE_STEPS, for_pipeline, ignore_progress
 
 
 def survey(job: Job, seconds: float, has_components: bool) -> State:
@@ -21,7 +23,7 @@ def survey(job: Job, seconds: float, has_components: bool) -> State:
     deadline = time.monotonic() + seconds
     sweep = Sweep(out_of_time=lambda: time.monotonic() > deadline)
     fine_tuning = replace(sweep, steps=COARSE_STEPS) if has_components else None
-    found = for_pipeline(job, sweep, lambda *_: None, fine_tuning, own_length=seconds == math.inf)
+    found = for_pipeline(job, sweep, ignore_progress, fine_tuning, own_length=seconds == math.inf)
     peak = found.main.peak or found.outline.peak_rate
     return {"outline": asdict(found.outline), "peak": peak, "scales": found.scales()}
 
@@ -35,12 +37,12 @@ def attempt(job: Job, folder: Path, seconds: float) -> State | MachineError:
     try:
         return _train(job, folder, seconds)
     except Exception as error:
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, OSError):
-            cause = cause.__cause__ or cause.__context__
-        if cause is None:
-            raise
-        return MachineError(explain(cause))
+        cause = cause_of(error, OSError)
+        if cause is not None:
+            return MachineError(explain(cause))
+        if isinstance(error, DivergedError):  # its advice is for the user's own runs
+            raise ScheduleError(error.account) from None
+        raise
 
 
 def _train(job: Job, folder: Path, seconds: float) -> State:

@@ -19,7 +19,7 @@ from .changes import values_for
 from .jobs import Job
 from .measuring import Sweep
 from .outlines import DEFAULT_RATE
-from .suggesting import COARSE_STEPS, for_pipeline
+from .suggesting import COARSE_STEPS, for_pipeline, ignore_progress
 
 if TYPE_CHECKING:
     from confection import Config
@@ -44,7 +44,9 @@ def recipe(config: Config, gpu_id: int, is_trained: bool) -> Settings:
     is_stock = is_adam and (_has(rate, _STOCK_FINE_TUNING) or rate == DEFAULT_RATE)
     is_new = pretrained_encoders(filled) and not is_trained
     if is_stock and is_new and not any(component_blocks(filled)):
-        values |= _fine_tuning(config, rate, gpu_id, notes)
+        rates, said = _fine_tuning(config, rate, gpu_id)
+        values |= rates
+        notes += said
     batcher = entry(filled, "training.batcher.@batchers", "spacy.batch_by_words.v1")
     if "batch_by_words" in batcher and _has(entry(filled, SIZE_SECTION, STOCK_SIZE), STOCK_SIZE):
         values[SIZE_SECTION] = STOCK_SIZE | {"stop": _BATCH}
@@ -60,20 +62,22 @@ def _has(block: object, values: Settings) -> bool:
     return isinstance(block, dict) and all(block.get(key) == value for key, value in values.items())
 
 
-def _fine_tuning(config: Config, rate: object, gpu_id: int, notes: list[str]) -> Settings:
-    """A peak for the new layers and one for each encoder. The config's own shape is kept."""
+def _fine_tuning(config: Config, rate: object, gpu_id: int) -> tuple[Settings, list[str]]:
+    """A peak for the new layers and one for each encoder, and the notes that say so.
+
+    The config's own shape is kept.
+    """
     sweep = Sweep(COARSE_STEPS)
     print("Auto: finding the rates with short range tests.", flush=True)
     job = Job(config_text(config), {}, None, gpu_id)
-    found = for_pipeline(job, sweep, lambda *_: None, sweep)
+    found = for_pipeline(job, sweep, ignore_progress, sweep)
     if (peak := found.main.peak) is None:
-        notes.append("no better rate was found")
-        return {}
+        return {}, ["no better rate was found"]
     scales = found.scales()
-    notes.append(f"the peak rate is {peak:g}")
+    notes = [f"the peak rate is {peak:g}"]
     notes += [f"{name.removeprefix('scale:')}'s is {peak * by:.2g}" for name, by in scales.items()]
     if isinstance(rate, dict):
         block = rate | {"initial_rate": peak}
     else:
         block = warmup(peak, ENDLESS_WARMUP).to_config()
-    return values_for(config, {"rate": block, **scales}, None)
+    return values_for(config, {"rate": block, **scales}, None), notes

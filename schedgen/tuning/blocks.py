@@ -17,10 +17,12 @@ def rate_block(
     """The block of a warmup and a decay. `warmup` is a fraction of the run."""
     if total_steps is None:  # a run with no end has nothing to decay towards
         return inverse_sqrt(peak, ENDLESS_WARMUP).to_config()
-    return {
+    block: Settings = {
         "@schedules": f"schedgen.{shape}.v1",
         "peak": peak,
         "warmup_steps": f"{warmup:.0%}",
-        **({"decay_steps": "30%"} if shape == "wsd" else {}),
-        "total_steps": total_steps,
     }
+    if shape == "wsd":
+        block["decay_steps"] = "30%"
+    block["total_steps"] = total_steps
+    return block

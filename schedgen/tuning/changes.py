@@ -35,7 +35,9 @@ def values_for(config: Section, settings: Section, outline: Outline | None) -> S
         key, _, component = name.partition(":")
         if component:
             components.setdefault(component, {})[key] = value
-    return values | (_components(config, components) if components else {})
+    if components:
+        values |= _components(config, components)
+    return values
 
 
 def _batch_size(config: Section, size: Any, factor: float) -> Settings:
@@ -50,9 +52,10 @@ def _batch_size(config: Section, size: Any, factor: float) -> Settings:
 def _components(config: Section, wanted: dict[str, Settings]) -> Settings:
     found = find_callback(config, COMPONENTS)
     if found is None:
-        block = {"@callbacks": COMPONENTS, "components": wanted}
-        other = entry(config, CALLBACK_SECTION)
-        return {CALLBACK_SECTION: block | ({"before_update": other} if other else {})}
+        block: Settings = {"@callbacks": COMPONENTS, "components": wanted}
+        if other := entry(config, CALLBACK_SECTION):
+            block["before_update"] = other
+        return {CALLBACK_SECTION: block}
     values = {}
     for name, settings in wanted.items():
         section = f"{found[0]}.components.{name}"

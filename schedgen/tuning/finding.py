@@ -75,7 +75,11 @@ class Found:
         return plot_tests({f"rate of {n}": test for n, test in self.tests.items()}, output, force)
 
     def summary(self, lines: str) -> str:
-        """The reason and, if there is a peak, the `lines` that use it."""
+        """The reason and, if there is a peak, the code that uses it.
+
+        Args:
+            lines: That code.
+        """
         return self.reason if self.peak is None else f"{self.reason}\n\n{lines}"
 
 

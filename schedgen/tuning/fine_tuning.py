@@ -38,12 +38,17 @@ def run_both(
     new = read_new(test_new(), steps, plain_sgd)
     if new.peak is None:
         return new, {}
-    return new, {n: _read_pretrained(test_pretrained(n, new.peak), steps, plain_sgd) for n in names}
+    pretrained = {}
+    for name in names:
+        pretrained[name] = _read_pretrained(test_pretrained(name, new.peak), steps, plain_sgd)
+    return new, pretrained
 
 
 def read_whole(curve: LossCurve, steps: int | None, plain_sgd: bool) -> LossCurve:
     """For a model that is trained at one rate."""
-    return curve.with_peak(*peak_for(curve.valley, steps, plain_sgd)) if curve.valley else curve
+    if not curve.valley:
+        return curve
+    return curve.with_peak(*peak_for(curve.valley, steps, plain_sgd))
 
 
 def read_new(curve: LossCurve, steps: int | None, plain_sgd: bool) -> LossCurve:

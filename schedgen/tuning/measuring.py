@@ -16,7 +16,9 @@ from ..schedule import Schedule
 from ..shapes import ramp
 from .valleys import WINDOW, find_valley, has_diverged
 
-STEPS, START, END = 200, 1e-6, 100.0  # 25 updates a decade, from under Adam's rates to over SGD's
+STEPS = 200  # 25 updates a decade
+START = 1e-6  # under Adam's rates
+END = 100.0  # over SGD's
 _BAD_LOSSES = 3  # so many in a row that are not finite are divergence; fewer are a bad batch
 _MOST_STEPS = 5000
 

@@ -62,12 +62,7 @@ def outline_of(loop: Loop) -> Outline:
     layers = {
         node.name for name in trained for node in nodes(nlp.get_pipe(name)) if node.param_names
     }
-    try:
-        rate = fitted(build(entry(config, RATE_SECTION), RATE_SECTION), run)
-        rates = rate.values(min(decay_steps or steps or 10_000, 10_000))
-        mean, peak = float(rates.mean()), float(rates.max())
-    except ScheduleError:  # the user's own optimizer has no `learn_rate`
-        mean = peak = 0.0
+    mean, peak = _mean_and_peak(config, run, decay_steps or steps)
     return Outline(
         steps=steps,
         decay_steps=decay_steps,
@@ -83,9 +78,19 @@ def outline_of(loop: Loop) -> Outline:
     )
 
 
+def _mean_and_peak(config: Section, run: SpacyRun, steps: int | None) -> tuple[float, float]:
+    try:
+        rate = fitted(build(entry(config, RATE_SECTION), RATE_SECTION), run)
+        rates = rate.values(min(steps or 10_000, 10_000))
+    except ScheduleError:  # the user's own optimizer has no `learn_rate`
+        return 0.0, 0.0
+    return float(rates.mean()), float(rates.max())
+
+
 def _decay_steps(run: SpacyRun, steps: int | None) -> int | None:
     """A few epochs, but no fewer steps than patience, and ending on an evaluation."""
-    patience, every = (run.config["training"][key] for key in ("patience", "eval_frequency"))
+    patience = run.config["training"]["patience"]
+    every = run.config["training"]["eval_frequency"]
     if patience <= 0 or run.max_epochs < 0 or (steps or math.inf) <= 2 * patience:
         return None
     wanted: int = math.ceil(max(run.epochs(_DECAY_EPOCHS), patience) / every) * every

@@ -12,7 +12,7 @@ from .blocks import Settings, rate_block
 from .jobs import Job
 from .measuring import END, START, STEPS, Sweep
 from .results import RangeTest, result_of
-from .suggesting import OnProgress, Suggestion, for_component, for_pipeline
+from .suggesting import OnProgress, Suggestion, for_component, for_pipeline, ignore_progress
 
 
 def find_lr(
@@ -45,7 +45,7 @@ def find_lr(
         progress: Called with a task's name, the steps done and the steps in all.
     """
     rising = Sweep.checked("find_lr", steps, start, end)
-    report = progress or (lambda *_: None)
+    report = progress or ignore_progress
     job = Job.read(config, overrides, code, gpu_id)
     if write is not None:
         check_output(job.check_target(config, write), force=force)
@@ -66,9 +66,8 @@ def _with_advice(job: Job, found: Suggestion, component: str | None) -> RangeTes
     if any(test.peak is None for test in [result, *encoders.values()]):
         return replace(result, peak=None)
     # The block must be right when it is pasted alone, without the new limits in `changes`.
-    blocks, changes = (
-        job.values_for(settings_for(found, component, standalone)) for standalone in (True, False)
-    )
+    blocks = job.values_for(settings_for(found, component, standalone=True))
+    changes = job.values_for(settings_for(found, component, standalone=False))
     text = "\n\n".join(format_block(*item) for item in blocks.items())
     return replace(result, block=text, changes=changes)
 

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .._config.files import PathLike, check_output, write_text
-from .._config.reading import Section
+from .._config.files import PathLike, check_output, read_text, write_text
+from .._config.reading import Section, plain_text
 from .._core import arguments as check
 from ..errors import need
+from .budgets import Budget
 from .jobs import Job
-from .space import SEARCHES, searches_in
-from .suggesting import OnProgress
+from .space import SEARCHES, Space, searches_in
+from .suggesting import OnProgress, ignore_progress
 from .verdict import Search, Trial
-from .worker import Worker
+from .worker import Worker, add_survey
+
+if TYPE_CHECKING:
+    from .studies import Study
 
 _TRIALS = 7  # without a budget
 
@@ -64,25 +69,55 @@ def tune(
     from . import studies
 
     job = Job.read(config, overrides, code, gpu_id)
-    most = _TRIALS if budget is None else math.inf
-    most = most if trials is None else check.whole("tune: trials", trials, least=1)
-    if search is not None and budget is None:
-        raise check.refuse("tune: search", search, "needs a budget, such as --budget 30m.")
-    seconds = math.inf if budget is None else check.duration("tune: budget", budget)
-    named = None if search is None else searches_in(search)
-    names = named or (["rate"] if budget is None else list(SEARCHES))
+    most = _most_trials(trials, budget)
+    if budget is None:
+        if search is not None:
+            raise check.refuse("tune: search", search, "needs a budget, such as --budget 30m.")
+        allowed = Budget(math.inf, began)
+        required = []
+        names = ["rate"]
+    else:
+        allowed = Budget(check.duration("tune: budget", budget), began)
+        required = [] if search is None else searches_in(search)
+        names = required or list(SEARCHES)
     target = job.check_target(config, output)
     job.text_as_trained({})  # for its errors
+    report = progress or ignore_progress
     place = storage or Path(f"{target.absolute()}.db")
     with studies.open_study(place, study, job, None if budget is None else names) as shared:
-        worker = Worker(shared, job, began, seconds, progress or (lambda *_: None))
-        if "survey" not in shared.user_attrs:
+        if not shared.has_survey():
             check_output(target, force=force)
-        worker.begin(names, named or [])
-        worker.check_overwriting(target, force)
-        worker.work(most, on_trial or (lambda *_: None))
-        result = worker.result()
+            add_survey(shared, job, allowed, names, required, report)
+        shared.retry_if_all_failed()
+        space = Space(shared.survey(), names, required)
+        if not force:
+            _check_overwriting(target, shared, space, job)
+        result = Worker(shared, job, space, allowed, report).work(most, on_trial)
         if result.best is not None:
-            worker.check_overwriting(target, force)
+            if not force:
+                _check_overwriting(target, shared, space, job)
             write_text(target, job.text_as_trained(result.best.changes), force=True)
     return result
+
+
+def _most_trials(trials: int | None, budget: float | str | None) -> float:
+    if trials is not None:
+        return check.whole("tune: trials", trials, least=1)
+    return _TRIALS if budget is None else math.inf
+
+
+def _check_overwriting(target: Path, study: Study, space: Space, job: Job) -> None:
+    """Only what this study wrote, in any of its workers, may be overwritten."""
+    if target.exists():
+        check_output(target, force=read_text(target) in _possible_outputs(study, space, job))
+
+
+def _possible_outputs(study: Study, space: Space, job: Job) -> Iterator[str]:
+    """Each candidate's config, as this release or an earlier one would write it."""
+    totals = ("100%", study.survey().get("total_steps", "100%"))
+    for trial in study.trials:
+        if settings := trial.user_attrs.get("candidate"):
+            for total in totals:
+                values = space.values(job, settings, total)
+                yield plain_text(job.text_as_trained(values))
+                yield plain_text(job.text_with(values))

@@ -31,8 +31,10 @@ def searches_in(search: str | Collection[str]) -> list[str]:
     """Checked names, in a fixed order."""
     given = search.split(",") if isinstance(search, str) else search
     names = {check.choice("tune: search", str(name).strip(), SEARCHES) for name in given}
-    if not names or ("length" in names and "rate" not in names):
-        problem = "needs rate too, because the decay ends with the run." if names else "is empty."
+    if not names:
+        raise check.refuse("tune: search", search, "is empty.")
+    if "length" in names and "rate" not in names:
+        problem = "needs rate too, because the decay ends with the run."
         raise check.refuse("tune: search", search, problem)
     return [name for name in SEARCHES if name in names]
 
@@ -47,20 +49,10 @@ class Space:
     """
 
     def __init__(self, survey: State, names: list[str], required: list[str]) -> None:
-        self.outline = outline = Outline(**survey["outline"])
-        self._start: Settings = dict(outline.own) if names != ["rate"] else {}
-        if "rate" in names:
-            self._start |= {"shape": _SHAPES[0], "peak": survey["peak"], "warmup": WARMUP}
-            self._start |= survey["scales"]
-            self._start |= {"steps": outline.decay_steps} if outline.decay_steps else {}
-        self._ranges: dict[str, tuple[float, float]] = {}
-        found = set()
-        for name, value in self._start.items():
-            kind = name.partition(":")[0]
-            if _SEARCH_OF.get(kind, kind) in names and (kind in _BOUNDS or value):
-                found.add(_SEARCH_OF.get(kind, kind))
-                reach = _REACH.get(kind, 1)
-                self._ranges[name] = _BOUNDS.get(kind) or (value / reach, value * reach)
+        self.outline = Outline(**survey["outline"])
+        self._start = _starting_settings(survey, self.outline, names)
+        self._ranges = _ranges(self._start, names)
+        found = {_search_of(name) for name in self._ranges}
         if lacking := [name for name in required if name not in found]:
             raise ScheduleError(
                 f"search has {lacking[0]!r}, which this config does not set to a plain number "
@@ -77,35 +69,39 @@ class Space:
 
     def first(self) -> list[Settings]:
         """The range test's peak, and one on either side of it."""
-        factors = (1, _STEP, 1 / _STEP) if "peak" in self._start else ()
-        return [self._start | {"peak": significant(self._start["peak"] * by)} for by in factors]
+        if "peak" not in self._start:
+            return []
+        peak = self._start["peak"]
+        return [self._start | {"peak": significant(peak * by)} for by in (1, _STEP, 1 / _STEP)]
 
     def params(self, settings: Settings | None) -> Settings:
         """Optuna's parameters. Their names are ours alone, whatever else a study holds."""
-        inside = {
-            name: min(max(value, self._ranges[name][0]), self._ranges[name][1])
-            for name, value in (settings or {}).items()
-            if name in self._ranges
-        }
-        shape = {"shape": settings["shape"]} if settings and "shape" in settings else {}
-        return {f"tune.{name}": value for name, value in (inside | shape).items()}
+        params = {}
+        for name, value in (settings or {}).items():
+            if name == "shape":
+                params["tune.shape"] = value
+            elif name in self._ranges:
+                low, high = self._ranges[name]
+                params[f"tune.{name}"] = min(max(value, low), high)
+        return params
 
     def suggest(self, trial: optuna.Trial) -> Settings:
         """In round numbers."""
         settings = dict(self._start)
-        every = self.outline.eval_frequency
         if "shape" in settings:
             settings["shape"] = trial.suggest_categorical("tune.shape", _SHAPES)
         for name, (low, high) in self._ranges.items():
             value = trial.suggest_float(f"tune.{name}", low, high, log=low > 0)
-            if name == "steps":
-                steps = min(math.ceil(value / every) * every, self.outline.steps or math.inf)
-                settings[name] = int(steps)
-            else:
-                settings[name] = (
-                    round(value, 2) if name in ("dropout", "warmup") else significant(value)
-                )
+            settings[name] = self._rounded(name, value)
         return settings
+
+    def _rounded(self, name: str, value: float) -> float:
+        if name == "steps":
+            every = self.outline.eval_frequency
+            return int(min(math.ceil(value / every) * every, self.outline.steps or math.inf))
+        if name in ("dropout", "warmup"):
+            return round(value, 2)
+        return significant(value)
 
     def values(self, job: Job, settings: Settings | None, total: int | str = "100%") -> Settings:
         """The config values that a trial changes, by dotted name."""
@@ -115,3 +111,33 @@ class Space:
         if not self.outline.decay_steps:
             given.pop("steps", None)
         return job.values_for(given, self.outline)
+
+
+def _starting_settings(survey: State, outline: Outline, names: list[str]) -> Settings:
+    start: Settings = {} if names == ["rate"] else dict(outline.own)
+    if "rate" in names:
+        start |= {"shape": _SHAPES[0], "peak": survey["peak"], "warmup": WARMUP}
+        start |= survey["scales"]
+        if outline.decay_steps:
+            start["steps"] = outline.decay_steps
+    return start
+
+
+def _ranges(start: Settings, names: list[str]) -> dict[str, tuple[float, float]]:
+    """The lowest and the highest value of each setting that is searched."""
+    ranges = {}
+    for name, value in start.items():
+        if _search_of(name) not in names:
+            continue
+        kind = name.partition(":")[0]
+        if kind in _BOUNDS:
+            ranges[name] = _BOUNDS[kind]
+        elif value:  # no factor can move a zero
+            ranges[name] = (value / _REACH[kind], value * _REACH[kind])
+    return ranges
+
+
+def _search_of(setting: str) -> str:
+    """The name in `SEARCHES` that a setting belongs to."""
+    kind = setting.partition(":")[0]
+    return _SEARCH_OF.get(kind, kind)

@@ -21,6 +21,7 @@ from .._config.reading import differences, parse_text
 from .._core.state import State
 from ..errors import NewerFormatError, ScheduleError, describe_error
 from ..integrations.spacy.training.digests import files_digest
+from .causes import cause_of
 from .jobs import Job
 
 VERSION = 5
@@ -41,6 +42,9 @@ class _Storage(optuna.storages.RDBStorage):
 class Study(optuna.Study):
     _watched: frozenset[int] = frozenset()
 
+    def has_survey(self) -> bool:
+        return "survey" in self.user_attrs
+
     def survey(self) -> State:
         return _upgrade(self.user_attrs["survey"])
 
@@ -52,11 +56,12 @@ class Study(optuna.Study):
         return [t for t in trials if t.state != TrialState.FAIL or "problem" in t.user_attrs]
 
     def check_trials(self) -> None:
-        for trial in filter(_is_foreign, self.trials):
-            raise ScheduleError(
-                f"trial {trial.number} of the study {self.study_name!r} was not made by tune, so "
-                f"its score does not compare. {_ELSEWHERE}"
-            )
+        for trial in self.trials:
+            if _is_foreign(trial):
+                raise ScheduleError(
+                    f"trial {trial.number} of the study {self.study_name!r} was not made by tune, "
+                    f"so its score does not compare. {_ELSEWHERE}"
+                )
 
     def retry_if_all_failed(self) -> None:
         """No setting is to blame then, and the cause may have been mended since."""
@@ -90,7 +95,9 @@ def _is_foreign(trial: FrozenTrial) -> bool:
 @contextlib.contextmanager
 def open_study(place: str | Path, name: str, job: Job, search: list[str] | None) -> Iterator[Study]:
     """A study in a file or at a URL. Optuna is quiet inside the block, and as before after it."""
-    identity = job.identity() | ({"search": search} if search else {})
+    identity = job.identity()
+    if search:
+        identity["search"] = search
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -103,9 +110,7 @@ def open_study(place: str | Path, name: str, job: Job, search: list[str] | None)
             _claim(study, job, identity)
             yield study
     except Exception as error:
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, SQLAlchemyError):
-            cause = cause.__cause__ or cause.__context__
+        cause = cause_of(error, SQLAlchemyError)
         if cause is None or isinstance(error, ScheduleError):
             raise
         raise ScheduleError(f"the study's database failed: {_safely(cause, place)}") from None
@@ -138,9 +143,11 @@ def _connect(place: str | Path, name: str) -> tuple[Study, bool]:
 def _safely(error: BaseException, place: str | Path) -> str:
     """The driver's words, without any of the URL's that could be part of a mistyped password."""
     text = describe_error(getattr(error, "orig", None) or error)
-    secret = "" if isinstance(place, Path) else place.split("://")[-1].partition(":")[2]
-    for word in sorted(re.findall(r"\w+", secret.rpartition("@")[0] or secret), key=len)[::-1]:
-        text = re.sub(rf"(?i)(?<![a-z]){word}", "***", text)
+    if not isinstance(place, Path):
+        after_user = place.split("://")[-1].partition(":")[2]
+        secret = after_user.rpartition("@")[0] or after_user
+        for word in sorted(re.findall(r"\w+", secret), key=len, reverse=True):
+            text = re.sub(rf"(?i)(?<![a-z]){word}", "***", text)
     return text[:300]
 
 
@@ -158,24 +165,26 @@ def _check_ours(study: Study) -> None:
     study.check_trials()
 
 
-def _claim(study: optuna.Study, job: Job, identity: State) -> None:
+def _claim(study: Study, job: Job, identity: State) -> None:
     """Refuse a study of something else. One whose start failed binds nobody."""
-    stored = identity
-    if "survey" in study.user_attrs:
+    if study.has_survey():
         stored = _upgrade_identity(study.user_attrs["identity"], job, identity)
+        if begun := _how_it_differs(stored, identity):
+            raise ScheduleError(f"the study {study.study_name!r} was begun {begun}. {_ELSEWHERE}")
+    study.set_user_attr("identity", identity | {"version": VERSION})
+
+
+def _how_it_differs(stored: State, identity: State) -> str | None:
     if any(stored[key] != identity[key] for key in ("config", "code")):
-        begun = "with a different config, overrides or code, so its scores do not apply"
-    elif stored["data"] != identity["data"]:
-        begun = "on a corpus that has since changed, so its scores do not apply"
-    elif changed := differences(stored["inputs"], identity["inputs"]):
-        begun = f"with another {', '.join(changed)}, so its scores do not apply"
-    elif stored.get("search") != identity.get("search"):
+        return "with a different config, overrides or code, so its scores do not apply"
+    if stored["data"] != identity["data"]:
+        return "on a corpus that has since changed, so its scores do not apply"
+    if changed := differences(stored["inputs"], identity["inputs"]):
+        return f"with another {', '.join(changed)}, so its scores do not apply"
+    if stored.get("search") != identity.get("search"):
         searched = ",".join(stored.get("search", ()))
-        begun = f"with --budget and --search {searched}" if searched else "without --budget"
-    else:
-        study.set_user_attr("identity", identity | {"version": VERSION})
-        return
-    raise ScheduleError(f"the study {study.study_name!r} was begun {begun}. {_ELSEWHERE}")
+        return f"with --budget and --search {searched}" if searched else "without --budget"
+    return None
 
 
 def _upgrade_identity(stored: State, job: Job, identity: State) -> State:
@@ -200,9 +209,13 @@ def _old_hash(job: Job) -> str:
 
 
 def _upgrade_trial(trial: FrozenTrial) -> FrozenTrial:
-    """Earlier releases held a failure to write against the trial's settings."""
-    if re.search("cannot be written|No space left", trial.user_attrs.get("problem", "")):
-        del trial.user_attrs["problem"]
+    """Before version 5 only a failure's text told its cause, and a failure to write was held
+    against the trial's settings."""
+    own = trial.user_attrs
+    problem = own.get("problem", "")
+    own.setdefault("timed_out", problem.startswith("timed out"))
+    if re.search("cannot be written|No space left", problem):
+        del own["problem"]
     return trial
 
 
@@ -212,9 +225,18 @@ def _upgrade(survey: State) -> State:
     Version 3 marks trials that were cut short.
     """
     if "outline" not in survey:
-        peak, steps = survey["peak"], survey["total_steps"]
-        outline: State = {"steps": steps if isinstance(steps, int) else None, "decay_steps": None}
-        outline |= {"eval_frequency": 1, "plain_sgd": False, "mean_rate": peak, "peak_rate": peak}
-        outline |= {"batch_size": None, "trained": [], "pretrained": [], "own": {}}
+        steps = survey["total_steps"]
+        outline = {
+            "steps": steps if isinstance(steps, int) else None,
+            "decay_steps": None,
+            "eval_frequency": 1,
+            "plain_sgd": False,
+            "mean_rate": survey["peak"],
+            "peak_rate": survey["peak"],
+            "batch_size": None,
+            "trained": [],
+            "pretrained": [],
+            "own": {},
+        }
         survey = survey | {"outline": outline, "scales": {}}
     return {"outdated": []} | survey

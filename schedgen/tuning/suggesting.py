@@ -27,6 +27,10 @@ OnProgress = Callable[[str, int, int], None]
 """Called with a task's name, the steps done and the steps in all, or 0 if that is not known."""
 
 
+def ignore_progress(task: str, done: int, total: int) -> None:
+    """The `OnProgress` of a caller that gives none."""
+
+
 @dataclass(frozen=True)
 class Suggestion:
     outline: Outline
@@ -35,10 +39,11 @@ class Suggestion:
 
     def scales(self) -> Settings:
         """Each pretrained encoder's peak, or else the config's, as a factor on the main peak."""
+        if not self.main.peak:
+            return {}
         return {
             f"scale:{name}": significant((found.peak or self.outline.peak_rate) / self.main.peak)
             for name, found in self.encoders.items()
-            if self.main.peak
         }
 
 
@@ -49,7 +54,8 @@ def losses(loop: Loop, rates: Iterator[float] | None = None) -> Iterator[float]:
     """
     loop.batches.open()
     if rates is not None:
-        loop.optimizer.schedules["learn_rate"], loop.optimizer.learn_rate = rates, next(rates)
+        loop.optimizer.schedules["learn_rate"] = rates
+        loop.optimizer.learn_rate = next(rates)
     # What a shared encoder reports as its loss is the size of its gradient.
     encoders = {name for name, pipe in loop.nlp.pipeline if hasattr(pipe, "listening_components")}
     with explained("training failed"):
@@ -93,17 +99,23 @@ def for_pipeline(
     With `own_length`, a run that patience ends is not given a length for its decay.
     """
     run = job.start()
-    outline = replace(outline_of(run), decay_steps=None) if own_length else outline_of(run)
+    outline = outline_of(run)
+    if own_length:
+        outline = replace(outline, decay_steps=None)
     if fine_tuning and 0 < len(outline.pretrained) < len(outline.trained):
         del run
         return for_fine_tuning(job, outline, fine_tuning, progress)
     curve = measure(losses(run, sweep.rates()), sweep, progress)
-    if curve.valley and outline.decay_steps and outline.is_linear:
-        return Suggestion(outline, curve.with_peak(None, _KEEP_EARLY_STOPPING))
-    if curve.valley and outline.decay_steps:
-        found = peak_in_place_of(outline.mean_rate, curve.valley, outline.plain_sgd)
-        return Suggestion(outline, curve.with_peak(*found))
-    return Suggestion(outline, read_whole(curve, *_run_of(outline)))
+    return Suggestion(outline, _read(curve, outline))
+
+
+def _read(curve: LossCurve, outline: Outline) -> LossCurve:
+    """The curve of a whole pipeline, with the peak for its run."""
+    if not curve.valley or not outline.decay_steps:
+        return read_whole(curve, *_run_of(outline))
+    if outline.is_linear:
+        return curve.with_peak(None, _KEEP_EARLY_STOPPING)
+    return curve.with_peak(*peak_in_place_of(outline.mean_rate, curve.valley, outline.plain_sgd))
 
 
 def for_fine_tuning(job: Job, outline: Outline, sweep: Sweep, progress: OnProgress) -> Suggestion:
@@ -132,7 +144,8 @@ def for_component(job: Job, name: str, sweep: Sweep, progress: OnProgress) -> Su
         )
     is_new = bool(outline.pretrained) and name not in outline.pretrained
     curve = _of_component(job, name, {}, sweep, progress)
-    return Suggestion(outline, (read_new if is_new else read_whole)(curve, *_run_of(outline)))
+    read = read_new if is_new else read_whole
+    return Suggestion(outline, read(curve, *_run_of(outline)))
 
 
 def _of_component(

@@ -9,9 +9,9 @@ from .._config.reading import RATE_SECTION
 from .._config.writing import format_block
 from .._core import arguments as check
 from .blocks import rate_block
+from .fine_tuning import read_whole
 from .measuring import END, START, STEPS, Sweep
 from .results import RangeTest, result_of
-from .valleys import peak_for
 
 
 def sweep(
@@ -38,9 +38,7 @@ def sweep(
     rising = Sweep.checked("sweep", steps, start, end)
     if total_steps is not None:
         total_steps = check.whole("sweep: total_steps", total_steps, least=1)
-    curve = rising.measure(update)
-    if curve.valley:
-        curve = curve.with_peak(*peak_for(curve.valley, total_steps))
+    curve = read_whole(rising.measure(update), total_steps, plain_sgd=False)
     result = result_of(curve, total_steps)
     if result.peak is None:
         return result

@@ -13,8 +13,8 @@ from ..errors import brief
 from ..integrations.torch import param_groups
 from .finding import Found, Rates, find
 from .measuring import END, START, STEPS, LossCurve, Sweep
-from .restoring import restoring
-from .updating import NewLayers, Trial, check_alone, check_built, is_plain_sgd, refusal, report
+from .restoring import Saved, restoring
+from .updating import ModelTest, NewLayers, check_alone, check_built, is_plain_sgd, refusal, report
 
 __all__ = ["Found", "find_lr"]
 
@@ -57,22 +57,52 @@ def find_lr(
     check_alone()
     check_built(model)
     layers = NewLayers.read(model, new)
-    batches = 0
+    losses = _Losses(model, next_loss, most=sweep.steps * (2 if layers.keys else 1))
 
     def build() -> Optimizer:
         return optimizer(param_groups(model, {}, lr=sweep.start), lr=sweep.start)
 
-    def draw() -> Tensor:
-        nonlocal batches
+    def test(rates: Callable[[float], Rates], title: str) -> LossCurve:
+        with restoring(model) as saved:
+            model.train()
+            fresh = build()
+            model_test = ModelTest(fresh, layers, rates, saved)
+            return model_test.run(sweep, title, lambda: _backward(losses.draw(), saved), fresh.step)
+
+    found = find(test, layers.keys, total_steps, is_plain_sgd(build()))
+    name = _name_in_code(optimizer)
+    return report(
+        found,
+        f"optimizer = {name}(param_groups(model, {found.parts!r}, lr={found.peak!r}))\n"
+        f'schedule = warmup_linear({found.peak!r}, "10%", "100%")\n'
+        f"scheduler = Scheduler(optimizer, schedule, steps={total_steps or 'steps'})",
+    )
+
+
+class _Losses:
+    """The user's `next_loss`, with its mistakes reported.
+
+    Args:
+        model: What it gives the loss of.
+        next_loss: The user's function.
+        most: How many batches the tests may need.
+    """
+
+    def __init__(self, model: nn.Module, next_loss: Callable[[], Tensor], most: int) -> None:
+        self._model = model
+        self._next_loss = next_loss
+        self._most = most
+        self._drawn = 0
+
+    def draw(self) -> Tensor:
         try:
-            loss = next_loss()
+            loss = self._next_loss()
         except StopIteration:
-            most = sweep.steps * (2 if layers.keys else 1)
             raise refusal(
-                f"the data ran out after {batches} batches, and up to {most} are needed. "
+                f"the data ran out after {self._drawn} batches, and up to {self._most} are needed. "
                 "Make next_loss start again at the end of the loader."
             ) from None
-        if not batches and any(parameter.grad is not None for parameter in model.parameters()):
+        if not self._drawn and any(each.grad is not None for each in self._model.parameters()):
             raise refusal(
                 "next_loss calls backward() itself. It must only return the loss, as each test "
                 "makes its own backward pass and update."
@@ -82,36 +112,23 @@ def find_lr(
                 f"next_loss returned {brief(loss)}. It must return a tensor of one number, with "
                 "its gradient."
             )
-        batches += 1
+        self._drawn += 1
         return loss
 
-    def test(rates: Callable[[float], Rates], title: str) -> LossCurve:
-        with restoring(model) as saved:
 
-            def backward() -> float:
-                loss = draw()
-                for leaf in _leaves(loss):  # the loss may have weights of its own
-                    saved.gradient(leaf)
-                if loss.requires_grad:
-                    torch.autograd.backward(loss)
-                return loss.item()
-
-            model.train()
-            fresh = build()
-            return Trial(fresh, layers, rates, saved).run(sweep, title, backward, fresh.step)
-
-    found = find(test, layers.keys, total_steps, is_plain_sgd(build()))
-    name = getattr(optimizer, "__name__", "make_optimizer")
+def _name_in_code(optimizer: Callable[..., Optimizer]) -> str:
+    name: str = getattr(optimizer, "__name__", "make_optimizer")
     if getattr(torch.optim, name, None) is optimizer:
-        name = f"torch.optim.{name}"
-    elif not name.isidentifier():
-        name = "make_optimizer"
-    return report(
-        found,
-        f"optimizer = {name}(param_groups(model, {found.parts!r}, lr={found.peak!r}))\n"
-        f'schedule = warmup_linear({found.peak!r}, "10%", "100%")\n'
-        f"scheduler = Scheduler(optimizer, schedule, steps={total_steps or 'steps'})",
-    )
+        return f"torch.optim.{name}"
+    return name if name.isidentifier() else "make_optimizer"
+
+
+def _backward(loss: Tensor, saved: Saved) -> float:
+    for leaf in _leaves(loss):  # the loss may have weights of its own
+        saved.gradient(leaf)
+    if loss.requires_grad:
+        torch.autograd.backward(loss)
+    return loss.item()
 
 
 def _leaves(loss: Tensor) -> Iterator[Tensor]:

@@ -30,8 +30,8 @@ from .measuring import END, START, STEPS, LossCurve, Sweep
 from .restoring import Saved, restoring
 from .updating import (
     ALONE,
+    ModelTest,
     NewLayers,
-    Trial,
     check_alone,
     check_built,
     check_processes,
@@ -78,9 +78,9 @@ def find_lr(
         with _borrowing(trainer) as saved, contextlib.closing(_batches(trainer)) as batches:
             trainer.state.max_steps = total_steps
             optimizer = _fresh_optimizer(trainer)
-            trial = Trial(optimizer, layers, rates, saved)
+            model_test = ModelTest(optimizer, layers, rates, saved)
             model = _prepare(trainer, optimizer)
-            return trial.run(
+            return model_test.run(
                 sweep, title, lambda: _backward(trainer, model, batches), lambda: _step(trainer)
             )
 
@@ -119,7 +119,8 @@ def _borrowing(trainer: Any) -> Iterator[Saved]:
         device=accelerator.device.type,
     ) as saved:
         trainer.callback_handler.callbacks = []
-        trainer.state, trainer.control = TrainerState(), TrainerControl()
+        trainer.state = TrainerState()
+        trainer.control = TrainerControl()
         accelerator.scaler = copy.deepcopy(accelerator.scaler)
         yield saved
 
@@ -160,7 +161,9 @@ def _prepare(trainer: Any, optimizer: Optimizer) -> torch.nn.Module:
         options = dict(args.activation_checkpointing_kwargs or {})
         own = {key: options.pop(key) for key in ("every_n_layers", "offload") if key in options}
         enable = getattr(model, "activation_checkpointing_enable", None)
-        (enable or model.gradient_checkpointing_enable)(options or None, **own)
+        if enable is None:
+            enable = model.gradient_checkpointing_enable
+        enable(options or None, **own)
     elif getattr(args, "gradient_checkpointing", False):  # its name in Transformers 4
         model.gradient_checkpointing_enable(args.gradient_checkpointing_kwargs)
     accelerator.prepare_model(model)  # which sets its precision, in place
@@ -169,7 +172,7 @@ def _prepare(trainer: Any, optimizer: Optimizer) -> torch.nn.Module:
     backward = accelerator.backward
 
     def backward_if_possible(loss: torch.Tensor, **options: object) -> None:
-        if loss.requires_grad:  # `Trial` says what is wrong if the first has no gradient
+        if loss.requires_grad:  # `ModelTest` says what is wrong if the first has no gradient
             backward(loss, **options)
 
     accelerator.backward = backward_if_possible
@@ -201,15 +204,22 @@ def _batches(trainer: Any) -> Generator[Any, None, None]:
                 yield batch
         except ValueError:
             # Accelerate raises one for an empty stream, but so may a dataset or a collator.
-            if not is_empty or any(True for _ in getattr(loader, "base_dataloader", loader)):
+            if not is_empty or _has_a_batch(loader):
                 raise
         if is_empty:
             cause = "The dataset must be one that can be read again." if epoch else "It is empty."
             raise refusal(f"the data ran out: epoch {epoch + 1} has no batch. {cause}")
 
 
+def _has_a_batch(loader: Any) -> bool:
+    """Asked of torch's own loader, under Accelerate's."""
+    nothing = object()
+    return next(iter(getattr(loader, "base_dataloader", loader)), nothing) is not nothing
+
+
 def _backward(trainer: Any, model: torch.nn.Module, batches: Iterator[Any]) -> float:
-    count = trainer.current_gradient_accumulation_steps = trainer.args.gradient_accumulation_steps
+    count = trainer.args.gradient_accumulation_steps
+    trainer.current_gradient_accumulation_steps = count
     samples, items = trainer.get_batch_samples(batches, count, trainer.args.device)
     return float(sum(trainer.training_step(model, inputs, items) for inputs in samples))
 

@@ -33,14 +33,12 @@ class NewLayers:
 
     @classmethod
     def read(cls, model: nn.Module, new: str | Sequence[str] | None) -> NewLayers:
-        keys = [] if new is None else [new] if isinstance(new, str) else new
-        if not isinstance(keys, list | tuple) or not all(isinstance(key, str) for key in keys):
-            raise check.refuse("find_lr: new", new, "is not a module's name, or a list of names.")
+        keys = _as_keys(new)
         trained = {id(p) for p in model.parameters() if p.requires_grad}
         if not trained:
             raise refusal("the model has no parameter that requires a gradient.")
         covered: dict[str, set[int]] = {}
-        for key in dict.fromkeys(keys):
+        for key in keys:
             with locating(function="find_lr"):
                 ids = trained & {id(p) for p in select(model, key).values()}
             if not ids:
@@ -55,6 +53,17 @@ class NewLayers:
         for key in covered:
             _check_untied(model, key)
         return cls(list(covered), every)
+
+
+def _as_keys(new: str | Sequence[str] | None) -> list[str]:
+    """Each one once."""
+    if new is None:
+        return []
+    if isinstance(new, str):
+        return [new]
+    if not isinstance(new, list | tuple) or not all(isinstance(key, str) for key in new):
+        raise check.refuse("find_lr: new", new, "is not a module's name, or a list of names.")
+    return list(dict.fromkeys(new))
 
 
 def _check_untied(model: nn.Module, key: str) -> None:
@@ -98,7 +107,7 @@ def report(found: Found, lines: str) -> Found:
     return found
 
 
-class Trial:
+class ModelTest:
     """One range test with a fresh optimizer, whose groups it splits into the new and the rest.
 
     Args:
