@@ -16,16 +16,17 @@ from ..expressions import parse
 from . import plateau_rules, rate_fixes, spacy_rules
 from .fixes import Expression, Fix
 from .parts import Part
-from .reviewing import Found, Located, review
+from .reviewing import Found, review
 
 
-def advice_for(config: Section, run: Run, found: Found, located: Located, file: str) -> str:
+def advice_for(
+    config: Section, run: Run, found: Found, section: str, problem: Problem, file: str
+) -> str:
     """The first change that removes the problem and adds none, or else the rule's own words."""
-    (section, problem) = located
-    part = found[located]
-    others = {(place, each.rule) for place, each in found} - {(section, problem.rule)}
+    part = found[section, problem]
     if part is None:
         return problem.advice
+    others = {(place, each.rule) for place, each in found} - {(section, problem.rule)}
     for fix in _fixes(problem.rule, part, run):
         changed = config
         with contextlib.suppress(ScheduleError):
@@ -40,7 +41,8 @@ def advice_for(config: Section, run: Run, found: Found, located: Located, file: 
 
 
 def _in_words(fix: Fix, section: str, file: str) -> str:
-    settings, commands = [], []
+    settings = []
+    commands = []
     for name, value in fix.items():
         parent, _, key = name.rpartition(".")
         if isinstance(value, Expression):

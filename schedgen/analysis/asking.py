@@ -41,7 +41,8 @@ def ask_spacy(config: Section) -> Iterator[tuple[str, Problem]]:
         is_resolved = section.startswith(("training.", "pretraining.")) and is_block(block)
         if is_resolved and not f"{section}.".startswith(tuple(rejected)):
             with contextlib.suppress(ScheduleError):  # an unknown name is reported elsewhere
-                yield from ((section, problem) for problem in _numbers_as_text(block))
+                for problem in _numbers_as_text(block):
+                    yield section, problem
 
 
 def _numbers_as_text(block: Section) -> Iterator[Problem]:

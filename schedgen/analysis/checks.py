@@ -80,12 +80,13 @@ def check(
             run = read_run(loaded, count=True)
     run = replace(run, is_ours=trainer == "schedgen")
     if isinstance(given, Schedule):
-        problems = list(review_part({}, Part("", "rate", given), run))
+        problems = review_part({}, Part("", "rate", given), run)
     else:
         problems = list(_advised(loaded, run, file))
     if run.spacy:
         problems = _with_spacys(loaded, file, problems)
-    return [_finding(file, *each) for each in problems if each[1].rule not in ignored]
+    findings = [_finding(file, section, problem) for section, problem in problems]
+    return [finding for finding in findings if finding.rule not in ignored]
 
 
 @np.errstate(over="ignore")
@@ -109,7 +110,7 @@ def check_training(config: Section, length: SpacyRun, has_dev_set: bool) -> None
             is_moot = is_timed and severity == "warning" and problem.rule in LENGTH_RULES
             if severity == "note" or is_moot:
                 continue
-            advice = advice_for(training, run, found, (section, problem), "")
+            advice = advice_for(training, run, found, section, problem, "")
             message = f"{problem.rule}: {problem.message} {advice}".rstrip()
             if severity == "error":
                 raise ScheduleError(message, section=section)
@@ -135,7 +136,9 @@ def _is_worth_counting(config: Section, run: Run) -> bool:
 def _with_spacys(config: Section, file: str, problems: list[Located]) -> list[Located]:
     """Add spaCy's own objections, but for a block whose fault has been named already."""
     faulty = [f"{section}." for section, problem in problems if RULES[problem.rule] == "error"]
-    found = [("", each) for each in spacy_rules.judge_file(file)] if os.path.isfile(file) else []
+    found: list[Located] = []
+    if os.path.isfile(file):
+        found += [("", problem) for problem in spacy_rules.judge_file(file)]
     for section, problem in asking.ask_spacy(config):
         if problem.rule != "build" or not any(each.startswith(f"{section}.") for each in faulty):
             found.append((section, problem))
@@ -150,5 +153,5 @@ def _advised(config: Section, run: Run, file: str) -> Iterator[Located]:
             continue
         if problem.rule == "unknown-length":
             unknown.add(problem)
-        advice = advice_for(config, run, found, (section, problem), file)
+        advice = advice_for(config, run, found, section, problem, file)
         yield section, problem._replace(advice=advice)

@@ -103,11 +103,12 @@ def read_parts(config: Section) -> list[Part]:
     found = dict(scheduled(config))
     used = {name: b for name, b in found.items() if name.startswith(("training.", "pretraining."))}
     homes = tuple(f"{section}." for _, section, _ in component_blocks(config))
-    return [
+    own = [
         Part(section, role(config, section), block)
         for section, block in found.items()
         if (section in used or block not in used.values()) and not section.startswith(homes)
-    ] + list(_component_parts(config))
+    ]
+    return [*own, *_component_parts(config)]
 
 
 def _component_parts(config: Section) -> Iterator[ComponentPart]:
@@ -124,16 +125,19 @@ def _component_parts(config: Section) -> Iterator[ComponentPart]:
 
 def plain_parts(config: Section) -> Iterator[Part]:
     """Plain values where a schedule could stand: they have the same limits."""
-    dropout, _ = find_callback(config, DROPOUT) or (None, None)
+    callback = find_callback(config, DROPOUT)
+    dropout = callback[0] if callback else None
     for section, values in walk(config):
-        if section in ("training", "training.optimizer", "training.batcher", dropout):
-            for key, value in values.items():
-                played = section == dropout and key == "schedule" and not isinstance(value, list)
-                value = value if played else _as_spacy_reads(value)
-                part = Part(f"{section}.{key}", role(config, f"{section}.{key}"), value)
-                plain = isinstance(value, (int, float, str)) and part.role != "other"
-                if plain or (played and not is_block(value)):
-                    yield part
+        if section not in ("training", "training.optimizer", "training.batcher", dropout):
+            continue
+        for key, value in values.items():
+            name = f"{section}.{key}"
+            kind = role(config, name)
+            if section == dropout and key == "schedule" and not isinstance(value, list):
+                if not is_block(value):  # our callback takes it as it is, whatever its type
+                    yield Part(name, kind, value)
+            elif isinstance(value, (int, float, str)) and kind != "other":
+                yield Part(name, kind, _as_spacy_reads(value))
 
 
 def _as_spacy_reads(value: Any) -> Any:

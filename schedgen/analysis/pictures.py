@@ -78,7 +78,9 @@ def plot(
 def _plot_series(series: list[Series], steps: int | None, log: bool) -> Figure:
     panels: dict[str, list[Series]] = {}
     named = [each.quantity for each in series if each.quantity]
-    default = "learn_rate" if "learn_rate" in named else next(iter(named), "value")
+    default = named[0] if named else "value"
+    if "learn_rate" in named:
+        default = "learn_rate"
     for each in series:  # an expression joins the rate's panel
         panels.setdefault(each.quantity or default, []).append(each)
     if len(panels) > _MOST_PANELS:
@@ -120,10 +122,10 @@ def _draw(
         line = draw_trace(axes, seen, curve_of(each.schedule), log)
         twice = sum(other.source == each.source for other in lines) > 1
         label = f"{each.source} [{each.component or each.section}]" if twice else each.source
+        if seen.covered < seen.total:
+            label += f" (first {seen.covered:,} steps)"
         handles.append(line)
-        labels.append(
-            label + (f" (first {seen.covered:,} steps)" if seen.covered < seen.total else "")
-        )
+        labels.append(label)
         marked = (each.source, each.updates) in ends or each.unit != "step"
         if each.updates and each.updates <= seen.total and not marked:
             ends.add((each.source, each.updates))
@@ -138,26 +140,11 @@ def _draw(
 
 
 def _plot_runs(runs: list[State], log: bool) -> Figure:
-    """A run has a colour, and each of its losses and rates a kind of line."""
     unit = shared_unit(runs)
     metrics = ", ".join(dict.fromkeys(run["metric"] for run in runs))
     figure = new_figure(8, 8)
     for axes, quantity in zip(figure.subplots(3, sharex=True), panels_of(runs[0]), strict=True):
-        handles = []
-        labels = []
-        marker = "" if quantity == "rate" else "."
-        for number, run in enumerate(runs):
-            colour = f"C{number}"
-            best = run["best"]
-            lines = panels_of(run)[quantity]
-            for (name, line), dashes in zip(lines.items(), cycle(_DASHES), strict=False):
-                handles += axes.plot(*line, color=colour, linestyle=dashes, marker=marker)
-                mark = f"best {best['score']:.4f} at {unit} {best['step']:,}" if best else name
-                labels.append(f"{run['run']}: {mark if quantity == 'score' else name}")
-            if best:
-                axes.axvline(best["step"], color=colour, linestyle=":", linewidth=1)
-            if best and quantity == "score":
-                axes.plot(best["step"], best["score"], "*", color=colour, markersize=12)
+        handles, labels = _draw_runs(axes, runs, quantity)
         if log and quantity != "score":
             axes.set_yscale("log", nonpositive="mask")
         title = printable(metrics) if quantity == "score" else quantity
@@ -165,6 +152,30 @@ def _plot_runs(runs: list[State], log: bool) -> Figure:
         if handles:
             legend(axes, handles, labels)
     return figure
+
+
+def _draw_runs(axes: Axes, runs: list[State], quantity: str) -> tuple[list[Any], list[str]]:
+    """Draw one panel, and return its lines and their labels.
+
+    A run has a colour, and each of its losses and rates a kind of line.
+    """
+    handles = []
+    labels = []
+    marker = "" if quantity == "rate" else "."
+    for number, run in enumerate(runs):
+        colour = f"C{number}"
+        best = run["best"]
+        lines = panels_of(run)[quantity]
+        for (name, line), dashes in zip(lines.items(), cycle(_DASHES), strict=False):
+            handles += axes.plot(*line, color=colour, linestyle=dashes, marker=marker)
+            if best and quantity == "score":
+                name = f"best {best['score']:.4f} at {run['unit']} {best['step']:,}"
+            labels.append(f"{run['run']}: {name}")
+        if best:
+            axes.axvline(best["step"], color=colour, linestyle=":", linewidth=1)
+        if best and quantity == "score":
+            axes.plot(best["step"], best["score"], "*", color=colour, markersize=12)
+    return handles, labels
 
 
 def draw_trace(axes: Axes, seen: Trace, curve: Curve, log: bool = False) -> Any:

@@ -31,7 +31,10 @@ def _hider(call: Call) -> str | None:
     children = call.children()
     if len(call.curve.trackers) < len({t for child in children for t in child.curve.trackers}):
         return call.origin.name
-    return next(filter(None, map(_hider, children)), None)
+    for child in children:
+        if name := _hider(child):
+            return name
+    return None
 
 
 def _plateaus(schedule: Schedule) -> list[PlateauTracker]:

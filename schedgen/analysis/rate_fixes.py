@@ -60,7 +60,8 @@ def _whole_run(part: Part, run: Run) -> Iterator[Fix]:
         if run.spacy and _is_ours(block):
             yield {f"{section}.{key}": "100%"}
         elif run.spacy and run.length.epochs_may_end_it:
-            yield from ({section: ours} for ours in _as_ours(block))
+            for ours in _as_ours(block):
+                yield {section: ours}
         if run.updates and not run.epochs_may_end_it:
             yield {f"{section}.{key}": run.updates - 1}
 
@@ -89,9 +90,11 @@ def _matching_lengths(part: Part, built: Built, run: Run) -> Iterator[Fix]:
     for fix in _with_an_end(part, run):
         yield fix
         if not any(isinstance(value, Expression) for value in fix.values()):
-            yield from (fix | shorter for shorter in _shorter_warmup(part, run))
+            for shorter in _shorter_warmup(part, run):
+                yield fix | shorter
+    last = (run.updates or 1) - 1
     for section, key, block in _totals(part):  # a decay that begins later than step 0
-        if block[key] == "100%" and end and (last := (run.updates or 1) - 1):
+        if block[key] == "100%" and end and last:
             yield {f"{section}.{key}": f"{100 - round(100 * (end / last - 1))}%"}
     if with_schedule and run.has_end:
         yield from _ending_at(end)

@@ -29,8 +29,9 @@ def review(config: Section, run: Run) -> Found:
     if run.spacy:
         found = dict.fromkeys(spacy_rules.judge_config(config, run))
     for part in [*plain_parts(config), *read_parts(config)]:
-        inherits = isinstance(part, ComponentPart) and part.key is None
-        of_the_optimizer = {p.rule for section, p in found if section == RATE_SECTION and inherits}
+        of_the_optimizer = set()
+        if isinstance(part, ComponentPart) and part.key is None:
+            of_the_optimizer = {p.rule for section, p in found if section == RATE_SECTION}
         for section, problem in review_part(config, part, run.of_section(part.section)):
             repeated = problem.rule in of_the_optimizer and _follows_optimizer(part, problem)
             if not repeated or problem.rule == "transformer-rate":
@@ -45,15 +46,14 @@ def _follows_optimizer(part: Part, problem: Problem) -> bool:
     )
 
 
-def review_part(config: Section, part: Part, run: Run) -> Iterator[Located]:
+def review_part(config: Section, part: Part, run: Run) -> list[Located]:
     try:
         problems = list(_judge(config, part, run))
     except ScheduleError as error:
         section = part.home if isinstance(part, ComponentPart) else part.section
         message = str(error.located(section=None) if error.section == section else error)
-        yield section, Problem("build", message)
-        return
-    yield from ((part.section, problem) for problem in problems)
+        return [(section, Problem("build", message))]
+    return [(part.section, problem) for problem in problems]
 
 
 def _judge(config: Section, part: Part, run: Run) -> Iterator[Problem]:

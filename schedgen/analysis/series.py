@@ -84,7 +84,8 @@ def read_series(
     count: bool,
 ) -> list[Series]:
     """Each source's series. An expression's lengths refer to `steps`, or the first config's run."""
-    steps = None if steps is None else arguments.whole("steps", steps, least=1)
+    if steps is not None:
+        steps = arguments.whole("steps", steps, least=1)
     sources = list(sources)
     by_place = {}
     runs = []
@@ -93,18 +94,14 @@ def read_series(
             name = "config" if isinstance(source, Mapping) else str(source)
             config = load_filled(source, overrides)
             try:
-                run = read_run(config, steps_per_epoch, count)
-                run.length.read_limits()
-                runs.append(run.lasting(steps) if steps and run.is_unknown else run)
-                by_place[place] = list(_of_config(name, config, runs[-1], section, steps))
+                own = _run_of_config(config, steps, steps_per_epoch, count)
+                by_place[place] = list(_of_config(name, config, own, section, steps))
             except ScheduleError as error:
                 raise error.located(file=name) from None
+            runs.append(own)
     if count and not runs:
         raise ScheduleError("--count needs a spaCy config. Name one, or pass --steps-per-epoch.")
-    run = next((run for run in runs if run.has_end and not run.is_assumed), None) or read_run(
-        {}, steps_per_epoch
-    )
-    run = run.lasting(steps) if steps and not run.has_end else run
+    run = _run_for_expressions(runs, steps, steps_per_epoch)
     found: list[Series] = []
     for place, source in enumerate(sources):
         if place in by_place:
@@ -114,6 +111,23 @@ def read_series(
         else:
             found.append(_of_schedule(source, run))
     return found
+
+
+def _run_of_config(
+    config: Section, steps: int | None, steps_per_epoch: int | None, count: bool
+) -> Run:
+    run = read_run(config, steps_per_epoch, count)
+    run.length.read_limits()
+    return run.lasting(steps) if steps and run.is_unknown else run
+
+
+def _run_for_expressions(runs: list[Run], steps: int | None, steps_per_epoch: int | None) -> Run:
+    """The first of the configs' runs that has a set end, or else one of `steps`."""
+    for run in runs:
+        if run.has_end and not run.is_assumed:
+            return run
+    endless = read_run({}, steps_per_epoch)
+    return endless.lasting(steps) if steps else endless
 
 
 def _is_config(source: object) -> TypeGuard[ConfigSource]:
@@ -159,8 +173,9 @@ def _fit(part: Part, run: Run) -> tuple[Built, Run, str | None]:
         known = run.with_epochs_of(epoch) if no_epochs else run
         return known.lasting(epochs * epoch) if no_total else known
 
-    how = "--count or --steps-per-epoch" if run.spacy else "--steps-per-epoch"
-    for epoch, epochs in itertools.product(_EPOCH_STEPS, _RUN_EPOCHS if no_total else [1]):
+    how = _options_for_epochs(run)
+    run_epochs = _RUN_EPOCHS if no_total else [1]
+    for epoch, epochs in itertools.product(_EPOCH_STEPS, run_epochs):
         with contextlib.suppress(ScheduleError):
             part.fit(assuming(epochs, epoch + 1))  # so that no phase has shrunk to nothing
             assumed = assuming(epochs, epoch)
@@ -196,11 +211,15 @@ def _of_config(
 def _unknown_length(run: Run) -> tuple[str, str] | None:
     """Why the config does not tell how long its run is, and the options that would."""
     if run.epochs_may_end_it:
-        how = "--count or --steps-per-epoch" if run.spacy else "--steps-per-epoch"
-        return f"With max_epochs = {run.max_epochs} and no count of an epoch's steps", how
+        why = f"With max_epochs = {run.max_epochs} and no count of an epoch's steps"
+        return why, _options_for_epochs(run)
     if run.is_assumed or (run.spacy and not run.has_end):
         return "With no limit in the config", "--steps"
     return None
+
+
+def _options_for_epochs(run: Run) -> str:
+    return "--count or --steps-per-epoch" if run.spacy else "--steps-per-epoch"
 
 
 def _chosen(config: Section, section: str | None) -> list[Part]:

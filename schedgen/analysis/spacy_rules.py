@@ -32,16 +32,24 @@ _FIRST_STEPS = 20_000
 
 def judge_config(config: Section, run: Run) -> Iterator[tuple[str, Problem]]:
     """What spaCy would reject, ignore or make nothing of, each problem with its section."""
-    yield from (("training", Problem("build", message)) for message in rejected_limits(config))
+    for limit in rejected_limits(config):
+        yield "training", Problem("build", limit)
     for name, section, settings in component_blocks(config):
         if message := component_problem(config, name, settings):
             yield section, Problem("component", message)
+    for problem in _untrained(config, run):
+        yield "training", problem
+    yield from _without_effect(config)
+
+
+def _untrained(config: Section, run: Run) -> Iterator[Problem]:
+    """The ways for a run to end before a trained model has been evaluated."""
     # A part of a config, or a length that only `--steps` gives, tells nothing of evaluations.
     is_whole = "nlp" in config or entry(config, "training.eval_frequency") is not None
     is_known = is_whole and entry(config, "training.max_steps") == run.length.max_steps
     if run.patience < 0:
         message = f"patience = {run.patience} ends the run at step 0."
-        yield "training", Problem("untrained", message, "For no early stopping, set it to 0.")
+        yield Problem("untrained", message, "For no early stopping, set it to 0.")
     last = (run.updates or 0) - 1
     stops_first = run.updates is None or run.patience < last
     if is_whole and stops_first and 0 < run.patience < run.eval_frequency:
@@ -53,15 +61,14 @@ def judge_config(config: Section, run: Run) -> Iterator[tuple[str, Problem]]:
             f"Set patience = {run.patience * run.eval_frequency} to wait for {run.patience:,} "
             "evaluations, or lower eval_frequency."
         )
-        yield "training", Problem("untrained", message, advice)
+        yield Problem("untrained", message, advice)
     elif is_known and not run.is_ours and 0 < last < run.eval_frequency:
         message = (
             f"the run ends at step {last:,}, and with eval_frequency = {run.eval_frequency} only "
             "step 0 is evaluated, so model-best is untrained."
         )
         advice = f"Set eval_frequency = {last}, or use schedgen train, which evaluates the end."
-        yield "training", Problem("untrained", message, advice)
-    yield from _without_effect(config)
+        yield Problem("untrained", message, advice)
 
 
 def _without_effect(config: Section) -> Iterator[tuple[str, Problem]]:
@@ -71,11 +78,11 @@ def _without_effect(config: Section) -> Iterator[tuple[str, Problem]]:
             if block.get("@schedules") == name and is_set:
                 message = f"thinc's {name} never reads {key} = {brief(block[key])}."
                 yield section, Problem("no-effect", message, f"Set {key} = {default}.")
-    if entry(config, "training.optimizer.use_averages") is True:
-        for name in pretrained_encoders(config)[:1]:
-            message = f"thinc never averages a transformer, so use_averages leaves {name!r} out."
-            advice = "The other components are averaged. schedgen train --auto averages it too."
-            yield "training.optimizer", Problem("no-effect", message, advice)
+    uses_averages = entry(config, "training.optimizer.use_averages") is True
+    if uses_averages and (encoders := pretrained_encoders(config)):
+        message = f"thinc never averages a transformer, so use_averages leaves {encoders[0]!r} out."
+        advice = "The other components are averaged. schedgen train --auto averages it too."
+        yield "training.optimizer", Problem("no-effect", message, advice)
 
 
 def judge_file(path: PathLike) -> Iterator[Problem]:
