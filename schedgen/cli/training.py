@@ -11,16 +11,12 @@ import typer
 
 from .._config.reading import read_overrides
 from .._core import arguments as check
-from .._core.state import State
-from .._run.folder import RunFolder
-from ..analysis.summaries import run_summary
 from ..errors import ScheduleError
 from ..integrations import spacy
-from ..integrations.spacy.training import snapshot
-from ..integrations.spacy.training.saving import STATE, seed_runs
 from .options import Code, Gpu, one_config, steps_option
 from .outcome_report import report_outcome
-from .terminal import print_table, say, say_command
+from .requesting import post, print_requests
+from .terminal import say, say_command
 
 Resume = Annotated[
     bool, typer.Option("--resume", help="Continue from the saved state, or start if there is none.")
@@ -171,29 +167,6 @@ def finish(
         post(Path(path), {"kind": "finish", "steps": length})
 
 
-def post(parent: Path, request: State) -> None:
-    runs = seed_runs(parent)
-    for run in runs or [parent]:
-        status = run_summary(run)["status"]
-        name = run.name if runs else "The run"
-        if status == "finished" and request["kind"] == "finish":
-            say(f"{name} has finished already.")
-            if (run / STATE).exists() and not runs:
-                say("To cool it down in a new folder:")
-                say_command("schedgen", "finish", run, "-o", f"{run}-cooled")
-            continue
-        if not any(run.iterdir()):
-            say(f"{name} has not begun, so it gets no request.")
-            continue
-        RunFolder(run).post(request)
-        if status == "going":
-            say(f"{name} is running, and will take the request in a moment.")
-        elif status == "finished":
-            say(f"{name} has finished. The request waits, in case you extend it.")
-        else:
-            say(f"{name} is not running. The request waits until you resume it.")
-
-
 def requests(
     run: Run,
     withdraw: Annotated[
@@ -201,23 +174,4 @@ def requests(
     ] = None,
 ) -> None:
     """List the scale and finish requests to a run, or withdraw one."""
-    rows = []
-    for each in seed_runs(run) or [run]:
-        folder = RunFolder(each)
-        is_running = run_summary(each)["status"] == "going"
-        taken = folder.read_status().get("taken", [])
-        if (each / STATE).exists() and not is_running:
-            taken = snapshot.read(each / STATE, weights=False).control["taken"]
-        for name, request in folder.requests().items():
-            state = "taken" if name in taken else "waiting"
-            if withdraw in (name, "all"):
-                folder.withdraw_request(name)
-                state = "withdrawn, but it has been taken" if name in taken else "withdrawn"
-            words = [f"{key} {value}" for key, value in request.items() if key != "kind"]
-            rows.append((name, f"{request['kind']}, {words[0]}", state))
-    if withdraw not in (None, "all", *(name for name, *_ in rows)):
-        raise ScheduleError(f"has no request {withdraw!r}.", file=run)
-    if rows:
-        print_table(("name", "request", "state"), rows)
-    else:
-        say("There are no requests.")
+    print_requests(run, withdraw)
