@@ -51,9 +51,9 @@ def check(
     Exits with 1 on an error or a warning, 2 on a file that it cannot read, and otherwise 0.
     """
     paths, overrides = split_overrides(configs)
-    rules = [
-        arguments.choice("--ignore", r, RULES) for word in ignore or () for r in word.split(",")
-    ]
+    rules = []
+    for word in ignore or []:
+        rules += [arguments.choice("--ignore", rule, RULES) for rule in word.split(",")]
     arguments.choice("--trainer", trainer, TRAINERS)
     import_code(code)
     findings: list[Finding] = []

@@ -34,8 +34,8 @@ def print_differences(found: list[spacy.Difference]) -> None:
     header = "score", "base", "this", "change", "95% interval", judged
     print_table(header, rows, right=header[1:-1], wrap=0)
     if first.seconds and first.baseline_seconds:
-        times = clock_time(first.seconds), clock_time(first.baseline_seconds)
-        say(f"A run took {times[0]}, against {times[1]}.")
+        took = clock_time(first.seconds)
+        say(f"A run took {took}, against {clock_time(first.baseline_seconds)}.")
     if has_seeds and min(first.seeds, first.baseline_seeds) < FEWEST_SEEDS:
         say(f"Each config needs at least {FEWEST_SEEDS} runs: train with --seeds 5 --resume.")
     elif not has_seeds:

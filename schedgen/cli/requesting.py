@@ -40,10 +40,7 @@ def print_requests(run: Path, withdraw: str | None) -> None:
     rows = []
     for each in seed_runs(run) or [run]:
         folder = RunFolder(each)
-        is_running = run_summary(each)["status"] == "going"
-        taken = folder.read_status().get("taken", [])
-        if (each / STATE).exists() and not is_running:
-            taken = snapshot.read(each / STATE, weights=False).control["taken"]
+        taken = _taken(each)
         for name, request in folder.requests().items():
             state = "taken" if name in taken else "waiting"
             if withdraw in (name, "all"):
@@ -57,3 +54,12 @@ def print_requests(run: Path, withdraw: str | None) -> None:
         print_table(("name", "request", "state"), rows)
     else:
         say("There are no requests.")
+
+
+def _taken(run: Path) -> list[str]:
+    """The requests that a run has taken. One that has stopped goes on from its saved state."""
+    is_running = run_summary(run)["status"] == "going"
+    taken: list[str] = RunFolder(run).read_status().get("taken", [])
+    if (run / STATE).exists() and not is_running:
+        taken = snapshot.read(run / STATE, weights=False).control["taken"]
+    return taken

@@ -11,12 +11,24 @@ from .._core.state import State
 from .._run.clock import clock_time
 from .._run.control import describe
 from ..analysis.summaries import overview, panels, shared_unit
-from .terminal import print_curve, print_table, say
+from .terminal import Form, print_csv, print_curve, print_json, print_table, say
 
 _STATUS = {"going": "running", "finished": "finished", "stopped": "stopped", "not going": "stopped"}
 
 
-def print_runs(runs: list[State]) -> None:
+def show_runs(runs: list[State], form: Form) -> None:
+    if form == "json":
+        print_json(runs)
+    elif form == "csv":
+        rows = [overview(run) for run in runs]
+        print_csv(list(rows[0]), [row.values() for row in rows])
+    elif len(runs) > 1:
+        _print_runs(runs)
+    else:
+        _print_run(runs[0])
+
+
+def _print_runs(runs: list[State]) -> None:
     forms: dict[str, Callable[[Any], str]] = {
         "run": str,
         "status": _STATUS.__getitem__,
@@ -36,7 +48,7 @@ def print_runs(runs: list[State]) -> None:
     print_table(header, rows, right=header[2:], wrap=0)
 
 
-def print_run(run: State) -> None:
+def _print_run(run: State) -> None:
     best = run["best"]
     name = (run["run"], "bold")
     status = _STATUS[run["status"]]
@@ -47,7 +59,7 @@ def print_run(run: State) -> None:
     unit = run["unit"]
     say(name, f": {status}, at {unit} {run['step']:,}{took}")
     extent = (0, max(run["step"], 1))
-    mark = best and best["step"]
+    mark = best["step"] if best else None
     for quantity, lines in panels(run).items():
         for label, (steps, values) in lines.items():
             say(f"loss of {label}" if quantity == "loss" and label != "loss" else label)

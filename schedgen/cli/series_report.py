@@ -9,12 +9,26 @@ from .._rules.traces import Trace
 from ..analysis.phases import summarize
 from ..analysis.series import Series
 from ..errors import printable
-from .terminal import console, print_curve, print_table, say
+from .terminal import Form, console, print_csv, print_curve, print_json, print_table, say
 
 _MOST_PHASES = 12
 
 
-def value_rows(traced: list[tuple[Series, Trace]]) -> Iterator[tuple[str, str, int, float]]:
+def show_series(series: list[Series], steps: int | None, form: Form) -> None:
+    if form == "json":
+        print_json([summarize(each, each.trace(steps)) for each in series])
+    elif form == "csv":
+        traced = [(each, each.trace(steps, every=True)) for each in series]
+        print_csv(["source", "section", "step", "value"], _values(traced))
+    else:
+        for index, each in enumerate(series):
+            seen = each.trace(steps)
+            if index:
+                say()
+            _print_series(each, seen)
+
+
+def _values(traced: list[tuple[Series, Trace]]) -> Iterator[tuple[str, str, int, float]]:
     for each, seen in traced:
         if seen.coverage:
             say(f"{each.source} {each.section}: this {seen.coverage}.", stderr=True)
@@ -25,7 +39,7 @@ def value_rows(traced: list[tuple[Series, Trace]]) -> Iterator[tuple[str, str, i
             yield each.source, each.section, int(step), kind(value)
 
 
-def print_series(each: Series, seen: Trace) -> None:
+def _print_series(each: Series, seen: Trace) -> None:
     summary = summarize(each, seen)
     unit = each.unit
     say((each.source, "bold"), f" [{each.section}]" if each.section else "")
@@ -55,8 +69,10 @@ def print_series(each: Series, seen: Trace) -> None:
     trackers = curve_of(each.schedule).trackers
     if any(not tracker.ending for tracker in trackers):
         say("A plateau's reductions depend on the scores, and are not drawn.")
-    for fraction, end, _ in (tracker.ending for tracker in trackers if tracker.ending):
-        say(f"At a stall it goes to {end:g}, over {fraction:.0%} of the steps made by then.")
+    for tracker in trackers:
+        if tracker.ending:
+            fraction, end, _ = tracker.ending
+            say(f"At a stall it goes to {end:g}, over {fraction:.0%} of the steps made by then.")
     if seen.coverage:
         say(f"This {seen.coverage}.")
     if summary["assumed"]:

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import typer
@@ -20,6 +20,9 @@ from ..errors import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+
+Form = Literal["text", "csv", "json"]
 
 
 def console(stderr: bool = False) -> Console:

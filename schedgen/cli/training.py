@@ -75,7 +75,9 @@ def train(
 ) -> None:
     """Train a spaCy pipeline as spacy train does, in a run that can be steered and resumed."""
     paths, overrides = read_overrides(config or [])
-    path = one_config(config)[0] if config and (paths or from_ is None) else None
+    path = None
+    if config and (paths or from_ is None):  # with --from, overrides alone will do
+        path, _ = one_config(config)
     keeps = output is not None or os.path.isdir(path or "")
     if verbose:
         logging.getLogger("spacy").setLevel(logging.DEBUG)

@@ -130,4 +130,4 @@ def tune(
     show_outcome(result, output)
     if result.best and overrides:
         say("The file has your overrides too, except for paths, the logger and what was tuned.")
-    warn_of_overrides(result.best.changes if result.best else {}, overrides)
+        warn_of_overrides(result.best.changes, overrides)

@@ -100,7 +100,8 @@ def show_table(result: Search) -> None:
 
 
 def show_outcome(result: Search, output: Path) -> None:
-    baseline, best = result.baseline, result.best
+    baseline = result.baseline
+    best = result.best
     if result.time_needed:
         say(
             "The budget is too small for full runs and their repeats, so these scores say little. "

@@ -9,14 +9,13 @@ import typer
 
 from .. import analysis
 from .._config.files import import_code
-from ..analysis.phases import summarize
 from ..analysis.series import read_series
-from ..analysis.summaries import overview, read_runs
+from ..analysis.summaries import read_runs
 from ..errors import ScheduleError
 from .options import Code, Count, Force, Json, StepsPerEpoch, split_overrides, steps_option
-from .run_report import print_run, print_runs
-from .series_report import print_series, value_rows
-from .terminal import print_csv, print_json, say
+from .run_report import show_runs
+from .series_report import show_series
+from .terminal import Form, say
 
 Sources = Annotated[
     list[str],
@@ -46,31 +45,22 @@ def show(
     code: Code = None,
 ) -> None:
     """Draw schedules or a run in the terminal. Several runs get a table."""
-    if as_csv and as_json:
-        raise ScheduleError("got both --csv and --json. Choose one.")
+    form = _form(as_csv, as_json)
     plain, overrides = split_overrides(sources)
     if runs := read_runs(plain):
-        if as_json:
-            print_json(runs)
-        elif as_csv:
-            print_csv(list(overview(runs[0])), (overview(run).values() for run in runs))
-        elif len(runs) > 1:
-            print_runs(runs)
-        else:
-            print_run(runs[0])
+        show_runs(runs, form)
         return
     import_code(code)
     series = read_series(plain, section, overrides, steps, steps_per_epoch, count)
-    traced = ((each, each.trace(steps, every=as_csv)) for each in series)
-    if as_json:
-        print_json([summarize(*pair) for pair in traced])
-    elif as_csv:
-        print_csv(["source", "section", "step", "value"], value_rows(list(traced)))
-    else:
-        for index, pair in enumerate(traced):
-            if index:
-                say()
-            print_series(*pair)
+    show_series(series, steps, form)
+
+
+def _form(as_csv: bool, as_json: bool) -> Form:
+    if as_csv and as_json:
+        raise ScheduleError("got both --csv and --json. Choose one.")
+    if as_csv:
+        return "csv"
+    return "json" if as_json else "text"
 
 
 def plot(
