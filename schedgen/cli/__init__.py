@@ -1,4 +1,8 @@
-"""The `schedgen` command: arguments in, text out."""
+"""The `schedgen` command: arguments in, text out.
+
+Every start loads the modules that declare the commands. So each command imports what does its
+work only when it is run.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +58,12 @@ def _options(
     pass
 
 
+def _overhead() -> float:
+    """The seconds of a budget that go on starting and ending Python."""
+    return 3 * time.process_time() + _EXIT
+
+
 def main() -> None:
     prepare_output()
     with errors_as_lines():
-        app(prog_name="schedgen", obj=3 * time.process_time() + _EXIT)
+        app(prog_name="schedgen", obj=_overhead)

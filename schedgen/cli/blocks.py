@@ -16,7 +16,6 @@ from .._config.writing import format_block
 from ..errors import ScheduleError, brief
 from ..expressions import parse
 from .options import Code
-from .writing_blocks import write_block
 
 
 def config(
@@ -45,6 +44,8 @@ def config(
     if into is None:
         print(format_block(section or RATE_SECTION, block))
         return
+    from .writing_blocks import write_block
+
     write_block(block, into, section)
 
 

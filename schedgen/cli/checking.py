@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .. import analysis
 from .._config.files import import_code
 from .._core import arguments
-from .._rules.problems import RULES
-from ..analysis.checks import TRAINERS
-from ..analysis.parts import Finding
 from ..errors import ScheduleError
 from .options import Code, Count, Json, StepsPerEpoch, split_overrides, steps_option
 from .terminal import complain, print_json, say
+
+if TYPE_CHECKING:
+    from ..analysis.parts import Finding
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
 
@@ -50,16 +49,20 @@ def check(
 
     Exits with 1 on an error or a warning, 2 on a file that it cannot read, and otherwise 0.
     """
+    from .._rules.problems import RULES
+    from ..analysis import checks
+    from ..analysis.parts import Finding
+
     paths, overrides = split_overrides(configs)
     rules = []
     for word in ignore or []:
         rules += [arguments.choice("--ignore", rule, RULES) for rule in word.split(",")]
-    arguments.choice("--trainer", trainer, TRAINERS)
+    arguments.choice("--trainer", trainer, checks.TRAINERS)
     import_code(code)
     findings: list[Finding] = []
     for path in paths:
         try:
-            found = analysis.check(
+            found = checks.check(
                 path,
                 overrides=overrides,
                 steps=steps,

@@ -8,8 +8,6 @@ from typing import Annotated
 
 import typer
 
-from ..integrations import spacy
-from .comparison_report import print_differences, print_overlap
 from .options import Code, Gpu, Json
 from .terminal import print_json
 
@@ -37,6 +35,9 @@ def compare(
     code: Code = None,
 ) -> None:
     """Score spaCy pipelines on the same documents, and say which differences are not noise."""
+    from ..integrations import spacy
+    from .comparison_report import print_differences, print_overlap
+
     found = spacy.compare(
         *pipelines,
         data=data,

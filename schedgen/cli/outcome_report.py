@@ -7,9 +7,10 @@ from pathlib import Path
 
 import typer
 
+from .._run.seed_folders import STATE, seed_runs
 from ..integrations import spacy
 from ..integrations.spacy.training import snapshot
-from ..integrations.spacy.training.saving import BEFORE, BEST, STATE, seed_runs
+from ..integrations.spacy.training.saving import BEFORE, BEST
 from .terminal import say, say_command
 
 

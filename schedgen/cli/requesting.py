@@ -6,10 +6,9 @@ from pathlib import Path
 
 from .._core.state import State
 from .._run.folder import RunFolder
+from .._run.seed_folders import STATE, seed_runs
 from ..analysis.summaries import run_summary
 from ..errors import ScheduleError
-from ..integrations.spacy.training import snapshot
-from ..integrations.spacy.training.saving import STATE, seed_runs
 from .terminal import print_table, say, say_command
 
 
@@ -61,5 +60,7 @@ def _taken(run: Path) -> list[str]:
     is_running = run_summary(run)["status"] == "going"
     taken: list[str] = RunFolder(run).read_status().get("taken", [])
     if (run / STATE).exists() and not is_running:
+        from ..integrations.spacy.training import snapshot  # a torch run has no use for it
+
         taken = snapshot.read(run / STATE, weights=False).control["taken"]
     return taken

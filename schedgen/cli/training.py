@@ -12,10 +12,7 @@ import typer
 from .._config.reading import read_overrides
 from .._core import arguments as check
 from ..errors import ScheduleError
-from ..integrations import spacy
 from .options import Code, Gpu, one_config, steps_option
-from .outcome_report import report_outcome
-from .requesting import post, print_requests
 from .terminal import say, say_command
 
 Resume = Annotated[
@@ -74,6 +71,9 @@ def train(
     ] = False,
 ) -> None:
     """Train a spaCy pipeline as spacy train does, in a run that can be steered and resumed."""
+    from ..integrations import spacy
+    from .outcome_report import report_outcome
+
     paths, overrides = read_overrides(config or [])
     path = None
     if config and (paths or from_ is None):  # with --from, overrides alone will do
@@ -97,7 +97,7 @@ def train(
         step=step,
         seeds=seeds,
         jobs=jobs,
-        spent=context.obj or 0.0,
+        spent=context.obj() if context.obj else 0.0,
     )
     report_outcome(outcome, code, gpu_id, keeps)
     if from_ is not None and keeps and outcome.updates:
@@ -110,6 +110,8 @@ def scale(
     run: Run, factor: Annotated[str, typer.Argument(help="A number above zero, such as 0.5.")]
 ) -> None:
     """Multiply a run's learning rate from now on."""
+    from .requesting import post
+
     post(run, {"kind": "scale", "factor": check.positive("factor", factor)})
 
 
@@ -143,10 +145,15 @@ def finish(
     code: Code = None,
 ) -> None:
     """Cool a run down: take its learning rate to zero, evaluate, save and end."""
+    from .requesting import post
+
     if within is not None and (steps is not None or output is not None):
         raise ScheduleError("--within is for a running run, without --steps or --output.")
     path, overrides = one_config(run)
     if output is not None:
+        from ..integrations import spacy
+        from .outcome_report import report_outcome
+
         outcome = spacy.finish(
             path,
             output,
@@ -176,4 +183,6 @@ def requests(
     ] = None,
 ) -> None:
     """List the scale and finish requests to a run, or withdraw one."""
+    from .requesting import print_requests
+
     print_requests(run, withdraw)

@@ -11,18 +11,9 @@ from typing import Annotated
 import typer
 
 from .. import tuning
-from ..analysis.figures import check_picture
 from ..tuning.measuring import END, START, STEPS
 from .options import Code, Config, Force, Gpu, Json, Output, one_config, steps_option
 from .terminal import print_json, progress, say
-from .tuning_report import (
-    show_advice,
-    show_outcome,
-    show_table,
-    show_test,
-    show_trial,
-    warn_of_overrides,
-)
 
 
 def find_lr(
@@ -48,6 +39,9 @@ def find_lr(
 
     A pretrained encoder gets a rate of its own. Exits with 1 if there is no suggestion.
     """
+    from ..analysis.figures import check_picture
+    from .tuning_report import show_advice, show_test, warn_of_overrides
+
     path, overrides = one_config(config)
     if output is not None:
         check_picture(output, force)
@@ -109,6 +103,8 @@ def tune(
     code: Code = None,
 ) -> None:
     """Search a spaCy config's learning rate with real runs; with --budget, other settings too."""
+    from .tuning_report import show_outcome, show_table, show_trial, warn_of_overrides
+
     path, overrides = one_config(config)
     with progress() as report:
         result = tuning.tune(

@@ -9,12 +9,8 @@ import typer
 
 from .. import analysis
 from .._config.files import import_code
-from ..analysis.series import read_series
-from ..analysis.summaries import read_runs
 from ..errors import ScheduleError
 from .options import Code, Count, Force, Json, StepsPerEpoch, split_overrides, steps_option
-from .run_report import show_runs
-from .series_report import show_series
 from .terminal import Form, say
 
 Sources = Annotated[
@@ -45,11 +41,17 @@ def show(
     code: Code = None,
 ) -> None:
     """Draw schedules or a run in the terminal. Several runs get a table."""
+    from ..analysis.summaries import read_runs
+    from .run_report import show_runs
+
     form = _form(as_csv, as_json)
     plain, overrides = split_overrides(sources)
     if runs := read_runs(plain):
         show_runs(runs, form)
         return
+    from ..analysis.series import read_series
+    from .series_report import show_series
+
     import_code(code)
     series = read_series(plain, section, overrides, steps, steps_per_epoch, count)
     show_series(series, steps, form)
