@@ -166,6 +166,7 @@ def test_a_trial_that_hangs_is_ended(tmp_path):
     found = tune(config, tmp_path / "tuned.cfg", on_trial=lambda *a: seen.append(a), **options)
     assert type(found.trials[1].changes["training.dropout"]) is float  # spaCy crashes on an int
     assert found.trials[1].problem.startswith("timed out")
+    assert study_of(tmp_path / "tuned.cfg").trials[1].user_attrs["timed_out"] is True
     assert [trial for trial, _ in seen] == found.trials and 80 > seen[0][1] > seen[1][1]
 
 
@@ -364,3 +365,32 @@ def test_a_study_follows_what_its_files_hold_and_not_where_they_are(tmp_path):
     (tmp_path / "moved.bin").write_text("other weights")
     with pytest.raises(sg.ScheduleError, match=r"another initialize\.init_tok2vec"):
         tune(config, output, trials=1, overrides=moved)
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_cut"),
+    [
+        ({"problem": "timed out.", "timed_out": True}, True),
+        ({"problem": "timed out."}, True),  # as before version 5
+        ({"problem": "timed out, says the user's own reader.", "timed_out": False}, False),
+    ],
+    ids=["fact", "old", "words"],
+)
+def test_a_repeat_that_timed_out_is_left_out_and_another_failure_counts(tmp_path, stored, is_cut):
+    config, output = write_config(tmp_path), tmp_path / "tuned.cfg"
+    add_run(study := empty_study(config, output), None, 1, None, **stored)
+    add_win(study)
+    repeats = tune(config, output, trials=1).baseline.repeats
+    assert repeats == pytest.approx([0.202] if is_cut else [0.0, 0.202])
+
+
+def test_a_trial_that_diverges_gets_no_advice_on_flags(tmp_path):
+    changes = {"training.optimizer": {"@optimizers": "SGD.v1", "learn_rate": 1e30}}
+    job = Job.read(write_config(tmp_path, changes), None, None, -1)
+    (tmp_path / "trial").mkdir()
+    with (
+        warnings.catch_warnings(),
+        pytest.raises(sg.ScheduleError, match=r"^the run diverged .*(step \d+|was saved)$"),
+    ):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        attempts.attempt(job, tmp_path / "trial", math.inf)
