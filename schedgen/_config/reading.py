@@ -228,17 +228,20 @@ def _syntax_problem(error: BaseException | None, text: str) -> str | None:
     return f"line {number}, {brief(line)}, {problem}"
 
 
+def by_dotted_name(config: Section) -> dict[str, Any]:
+    """Every value that is not a section."""
+    return {
+        f"{section}.{key}".lstrip("."): value
+        for section, values in walk(config)
+        for key, value in values.items()
+        if not isinstance(value, Mapping)
+    }
+
+
 def differences(old: Section, new: Section) -> dict[str, tuple[object, object]]:
     """The values that differ between two configs, by dotted name."""
-    before, now = (
-        {
-            f"{section}.{key}".lstrip("."): value
-            for section, values in walk(config)
-            for key, value in values.items()
-            if not isinstance(value, Mapping)
-        }
-        for config in (old, new)
-    )
+    before = by_dotted_name(old)
+    now = by_dotted_name(new)
     pairs = {name: (before.get(name), now.get(name)) for name in before | now}
     return {name: pair for name, pair in pairs.items() if not _is_same(*pair)}
 

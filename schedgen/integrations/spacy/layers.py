@@ -22,6 +22,12 @@ def nodes(pipe: object) -> list[Model[Any, Any]]:
     return list(model.walk()) if hasattr(model, "walk") else []
 
 
+def is_updated(pipe: object) -> bool:
+    """Whether spaCy's loop calls a component's `finish_update`, unless it is frozen."""
+    has_model = getattr(pipe, "model", None) not in (True, False, None)
+    return has_model and bool(getattr(pipe, "is_trainable", False))
+
+
 def torch_modules(pipe: object) -> Iterator[tuple[Any, Any]]:
     """Each shim that wraps a torch module, and that module."""
     for node in nodes(pipe):

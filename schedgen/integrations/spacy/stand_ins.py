@@ -16,7 +16,7 @@ from ...errors import ScheduleError
 from ..thinc import SelfAdvancing
 from .config import COMPONENTS
 from .internals import place_component
-from .layers import Key
+from .layers import Key, is_updated
 from .settings import UpdateSettings
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Update:
 
     def _stand_in(self, step: Step, exclude: Collection[str]) -> None:
         """For each component with settings, or else for one, whose `finish_update` ends this."""
-        trained = [name for name, pipe in self.nlp.pipeline if _is_trained(pipe)]
+        trained = [name for name, pipe in self.nlp.pipeline if is_updated(pipe)]
         trained = [name for name in trained if name not in exclude]
         for name in [name for name in trained if name in step.settings] or trained[:1]:
             stand_in = Component(self.nlp.get_pipe(name), self, name, step)
@@ -100,12 +100,6 @@ class Update:
     def __reduce__(self) -> tuple[object, ...]:
         """A pickled pipeline gets its plain method back, and so needs no schedgen."""
         return getattr, (self.nlp, "update")
-
-
-def _is_trained(pipe: object) -> bool:
-    """As spaCy's loop decides."""
-    has_model = getattr(pipe, "model", None) not in (True, False, None)
-    return has_model and bool(getattr(pipe, "is_trainable", False))
 
 
 @dataclass(eq=False)

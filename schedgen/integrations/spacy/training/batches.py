@@ -33,6 +33,15 @@ class Place:
 
 
 class Batches:
+    """The batches of all epochs, and the `place` that has been reached in them.
+
+    Args:
+        nlp: The pipeline.
+        corpus: The training corpus's reader.
+        training: The resolved `[training]` block.
+        size: The batcher's size, if that is a schedule.
+    """
+
     def __init__(
         self,
         nlp: Language,
@@ -50,9 +59,9 @@ class Batches:
         self._rest: Iterator[list[Example]] = iter(())
 
     def open(self, place: Place | None = None) -> None:
-        """Read the corpus. With `place`, pass over what has been trained on."""
-        self.place = place = place or Place(random_state.capture())
-        random_state.restore(place.reading or {})
+        """Read the corpus. With a saved `place`, `catch_up` then passes over what was used."""
+        self.place = place or Place(random_state.capture())
+        random_state.restore(self.place.reading or {})
         if not self.streamed:
             self.examples = list(self.corpus(self.nlp))
 
@@ -97,7 +106,7 @@ class Batches:
 
     def _begin_epoch(self) -> None:
         place = self.place
-        place.epoch = place.epoch + 1
+        place.epoch += 1
         place.used = 0
         place.ahead = None
         place.draws = 0 if self.size is None else self.size.step

@@ -77,16 +77,17 @@ def from_model(
 ) -> Loop:
     """A model holds no optimizer, but its schedules and its place in the data can be found."""
     assert options.origin is not None
-    cools = options.origin.steps
+    cooldown = options.origin.steps
     run = _run_of(model)
     nlp = load_trained(config, model, gpu_id)
     position = load_position(model)
     loop = make_loop(nlp, options, nlp.pipe_names)
-    loop.length.counted |= position.epochs if position else {}
+    if position is not None:
+        loop.length.counted |= position.epochs
     first = logger_options(loop.config).get("first_step", 0)
     if run is not None and step is None:
         step = first + max(run.progress.results)[1]
-    elif position is None and step is None and cools and not _needs_step(loop, cools):
+    elif position is None and step is None and cooldown and not _needs_step(loop, cooldown):
         step = first
     last = last_step(model, loop.config, position, step) - first
     loop.progress.step = check.whole("step", last)
@@ -156,7 +157,9 @@ def begin_cooldown(loop: Loop, origin: Origin, saved: Snapshot | None) -> None:
     length = check.from_text(origin.steps)
     epoch = loop.length.epochs(1) if needs_of({"steps": length}).epochs else None
     count = check.whole("finish: steps", steps_of("steps", length, RunLength(last + 1, epoch)), 1)
-    rates = live.columns(back=1) | (saved.used if saved else {})  # a later reduction was never used
+    rates = live.columns(back=1)
+    if saved:
+        rates |= saved.used  # a later reduction was never used
     if not any(rate > 0 for column, rate in rates.items() if column.endswith("learn_rate")):
         before = (source if saved else source.parent) / BEFORE
         advice = f" To cool it down again, name {before}." if before.exists() else ""

@@ -24,6 +24,7 @@ from .scoring import BLOCKS, Predictions, Scored, TestSet
 from .seeds import require_alike
 
 FEWEST_SEEDS = 3
+_FEWEST_THAT_DIFFER = 10  # documents, for a verdict
 
 # The 97.5th percentile of Student's t, by its degrees of freedom.
 _T = {math.inf: 1.960, 30: 2.042, 10: 2.228, 6: 2.447, 4: 2.776, 3: 3.182, 2: 4.303, 1: 12.706}
@@ -57,8 +58,6 @@ def interval(ours: Array, theirs: Array) -> tuple[float, float]:
 def _jackknife(row: Array) -> float:
     return float((len(row) - 2) * np.var(row[1:]))
 
-
-_FEWEST_THAT_DIFFER = 10
 
 Weights = dict[str, float]
 """A score, as the weight of each of spaCy's in it."""
@@ -152,10 +151,7 @@ def compare(
     import_code(code)
     sides = list(map(_side, pipelines))
     models = [model for side in sides for model in side.models]
-    labels: dict[str, list[str]] = {}
-    for model in models:
-        for component, own in read_json(model / "meta.json").get("labels", {}).items():
-            labels[component] = [*labels.get(component, ()), *own]
+    labels = _all_labels(models)
     asked = [scores] if isinstance(scores, str) else list(scores)
     weights = None
     with setting_up(gpu_id), explained(f"spaCy cannot score on {data}"):
@@ -181,7 +177,17 @@ def _side(name: PathLike) -> _Side:
     """A run that has not finished, or is of another config, would bend the mean."""
     runs = seed_runs(name)
     require_alike(runs)
-    return _Side(str(name), list(map(find_pipeline, runs)) or [find_pipeline(name)], bool(runs), [])
+    models = [find_pipeline(run) for run in runs] if runs else [find_pipeline(name)]
+    return _Side(str(name), models, has_seeds=bool(runs), scored=[])
+
+
+def _all_labels(models: list[Path]) -> dict[str, list[str]]:
+    """Those that any of the models has, by component."""
+    labels: dict[str, list[str]] = {}
+    for model in models:
+        for component, own in read_json(model / "meta.json").get("labels", {}).items():
+            labels.setdefault(component, []).extend(own)
+    return labels
 
 
 def _weights(model: Path, whole: dict[str, float], asked: list[str]) -> Weights:
@@ -208,7 +214,8 @@ def _wanted(asked: list[str], weights: Weights, sides: list[_Side]) -> dict[str,
     """A pipeline that lacks a label scores 0 on it. One that lacks a kind of score is an error."""
     wanted: dict[str, Weights] = {}
     names = {key for side in sides for run in side.scored for key in run.names}
-    for name in asked or [*weights, *(["score"] if len(weights) > 1 else [])]:
+    trained_for = [*weights, "score"] if len(weights) > 1 else [*weights]
+    for name in asked or trained_for:
         keys = list(weights) if name == "score" else _keys([name], names)
         for side in sides:
             own = side.scored[0].names
@@ -216,7 +223,10 @@ def _wanted(asked: list[str], weights: Weights, sides: list[_Side]) -> dict[str,
                 kinds = ", ".join(dict.fromkeys(key.partition(".")[0] for key in own))
                 offer = suggest(name, own) or f" It has {kinds or 'none'}."
                 raise ScheduleError(f"has no score {name!r} on this data.{offer}", file=side.name)
-        wanted |= {name: weights} if name == "score" else {key: {key: 1.0} for key in keys}
+        if name == "score":
+            wanted[name] = weights
+        else:
+            wanted |= {key: {key: 1.0} for key in keys}
     return wanted
 
 
@@ -228,20 +238,25 @@ def _difference(
     left_out: int,
     unchecked: Sequence[str] = (),
 ) -> Difference:
-    ours, theirs = (np.array([run.row(weights) for run in side.scored]) for side in (own, base))
-    value, before = float(ours[:, 0].mean()), float(theirs[:, 0].mean())
+    ours = np.array([run.row(weights) for run in own.scored])
+    theirs = np.array([run.row(weights) for run in base.scored])
+    value = float(ours[:, 0].mean())
+    before = float(theirs[:, 0].mean())
     marks = [run.marks(weights) for run in (*own.scored, *base.scored)]
     if len(set(map(len, marks))) > 1:
         raise ScheduleError("the corpus reader gives each pipeline other documents.")
     documents = sum(any(map(any, each)) for each in zip(*marks, strict=True))
     differing = sum(len(set(each)) > 1 for each in zip(*marks, strict=True))
     low, high = interval(ours, theirs)
-    verdict = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
+    is_clear = not low <= 0 <= high
+    can_tell = False
     if (own.has_seeds or base.has_seeds) and min(len(ours), len(theirs)) < FEWEST_SEEDS:
         verdict = "too few seeds to tell"
-    elif documents < BLOCKS or (differing < _FEWEST_THAT_DIFFER and not low <= 0 <= high):
+    elif documents < BLOCKS or (is_clear and differing < _FEWEST_THAT_DIFFER):
         verdict = "too few documents to tell"
-    can_tell = not verdict.startswith("too few")
+    else:
+        verdict = _verdict(low, high)
+        can_tell = True
     return Difference(
         pipeline=own.name,
         baseline=base.name,
@@ -261,3 +276,9 @@ def _difference(
         known_left_out=left_out,
         unchecked=tuple(unchecked),
     )
+
+
+def _verdict(low: float, high: float) -> str:
+    if low > 0:
+        return "better"
+    return "worse" if high < 0 else "no clear difference"

@@ -43,15 +43,16 @@ def held_still(source: Path, place: Path) -> Iterator[Path]:
             _copy_run(run, place)
         yield place / source.relative_to(run)
     except ScheduleError as error:
-        if str(place) not in str(error):
-            raise
-        problem = error.problem.replace(str(place), str(run))
-        file = error.file and str(error.file).replace(str(place), str(run))
-        raise ScheduleError(
-            problem, function=error.function, section=error.section, file=file
-        ) from None
+        raise _renamed(error, str(place), str(run)) from error.__cause__
     finally:
         shutil.rmtree(place, ignore_errors=True)
+
+
+def _renamed(error: ScheduleError, copy: str, run: str) -> ScheduleError:
+    """The same error about `run`. spaCy's own messages have the copy's path in their text."""
+    file = None if error.file is None else str(error.file).replace(copy, run)
+    problem = error.problem.replace(copy, run)
+    return type(error)(problem, function=error.function, section=error.section, file=file)
 
 
 def _copy_run(run: Path, place: Path) -> None:

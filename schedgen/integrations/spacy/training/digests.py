@@ -20,12 +20,8 @@ if TYPE_CHECKING:
     from spacy.training import Example
 
 _STREAM_SAMPLE = 100  # examples that identify a streamed corpus
-_LABELS: list[int | str] = [
-    *("ORTH", "TAG", "POS", "MORPH", "LEMMA", "HEAD", "DEP", "ENT_IOB", "ENT_TYPE")
-]
-_MORE: list[int | str] = ["SENT_START", "ENT_KB_ID", "ENT_ID", "SPACY", "NORM"]
-
-
+_LABELS = ("ORTH", "TAG", "POS", "MORPH", "LEMMA", "HEAD", "DEP", "ENT_IOB", "ENT_TYPE")
+_MORE = ("SENT_START", "ENT_KB_ID", "ENT_ID", "SPACY", "NORM")
 _NOT_WEIGHTS = ("meta.json", "config.cfg", "schedgen.json")  # these hold paths and speeds
 
 
@@ -33,21 +29,25 @@ def loop_digests(loop: Loop, known: State) -> State:
     """Add what only a loop with an open corpus can tell to the digests of the run's files."""
     from spacy.util import resolve_dot_names
 
-    config, optimizer = loop.config, loop.optimizer
+    config = loop.config
+    optimizer = loop.optimizer
     with random_state.preserved():
         random_state.seed(0)
         names = [loop.training["train_corpus"], loop.training["dev_corpus"]]
         train, dev = resolve_dot_names(config, names)  # readers of their own, in case of state
-        sample = itertools.islice(train(loop.nlp), _STREAM_SAMPLE) if loop.batches.streamed else ()
-        data = _digests(loop.batches.examples or sample), _digests(dev(loop.nlp))
+        examples: Iterable[Example] = loop.batches.examples
+        if loop.batches.streamed:
+            examples = itertools.islice(train(loop.nlp), _STREAM_SAMPLE)
+        train_labels, train_rest = _digests(examples)
+        dev_labels, dev_rest = _digests(dev(loop.nlp))
     pipeline = [loop.nlp.lang, loop.nlp.pipe_names, config["components"]]
     return known | {
         "pipeline": hashlib.sha256(json.dumps(pipeline, sort_keys=True).encode()).hexdigest(),
         "optimizer": [entry(config, "training.optimizer.@optimizers"), optimizer.averages is None],
-        "training data": [loop.batches.streamed, data[0][0]],
-        "dev data": data[1][0],
-        "training corpus": data[0][1],
-        "dev corpus": data[1][1],
+        "training data": [loop.batches.streamed, train_labels],
+        "dev data": dev_labels,
+        "training corpus": train_rest,
+        "dev corpus": dev_rest,
         "training files": known["training corpus files"] if loop.batches.streamed else None,
     }
 
@@ -84,12 +84,14 @@ def has_dev_set(digests: State) -> bool:
 
 def _digests(examples: Iterable[Example]) -> tuple[str, str]:
     """Of the labels, and of all else that a component can learn from."""
-    labels, rest = hashlib.sha256(), hashlib.sha256()
-    for gold in (example.reference for example in examples):
-        labels.update(gold.to_array(_LABELS).tobytes())
+    labels = hashlib.sha256()
+    rest = hashlib.sha256()
+    for example in examples:
+        gold = example.reference
+        labels.update(gold.to_array([*_LABELS]).tobytes())
         spans = {key: [(s.start, s.end, s.label) for s in each] for key, each in gold.spans.items()}
         labels.update(repr((gold.cats, spans)).encode())
-        rest.update(gold.to_array(_MORE).tobytes())
+        rest.update(gold.to_array([*_MORE]).tobytes())
         ids = [(span.kb_id, span.id) for group in gold.spans.values() for span in group]
         extensions = {repr(key): value for key, value in gold.user_data.items()}
         rest.update(json.dumps([ids, extensions], skipkeys=True, default=_plain).encode())

@@ -37,8 +37,11 @@ def diverged(
     loop: Loop, output: Path, saved_at: int | None, requests: Mapping[str, State]
 ) -> DivergedError:
     """`requests` are those that the run has taken since it was last saved."""
-    kept = [each for each in loop.progress.results if saved_at is not None and each[1] <= saved_at]
-    left = f"model-best is of step {max(kept)[1]:,}" if kept else "Nothing was saved"
+    left = "Nothing was saved"
+    if saved_at is not None:
+        kept = [(score, step) for score, step in loop.progress.results if step <= saved_at]
+        if kept:
+            left = f"model-best is of step {max(kept)[1]:,}"
     advice = "Start again with a lower rate, and --force; schedgen find-lr suggests one."
     for name, request in requests.items():
         if request.get("factor", 0) > 1:

@@ -33,7 +33,8 @@ def find_pipeline(name: PathLike) -> Path:
     if not path.exists():
         from spacy.util import get_package_path, is_package
 
-        packaged = list(get_package_path(str(name)).iterdir()) if is_package(str(name)) else []
+        if is_package(str(name)):
+            packaged = list(get_package_path(str(name)).iterdir())
     for folder in (path, path / BEST, path / LAST, *packaged):
         if (folder / "config.cfg").is_file() and (folder / "meta.json").is_file():
             return folder

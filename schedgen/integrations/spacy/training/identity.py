@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...._config import reading
 from ...._config.files import PathLike
-from ...._config.reading import Section, entry, put, walk
+from ...._config.reading import Section, by_dotted_name, entry, put
 from ...._core.state import State
 from ....errors import brief
 from ..config import DEFAULTS, load_filled
@@ -81,7 +81,7 @@ def read_identity(run_folder: PathLike) -> Identity | None:
 def differences(a: Identity, b: Identity, *, with_seed: bool) -> list[str]:
     """What `b` has that `a` has not, such as "another dev corpus" or "x is 2, not 1"."""
     return [
-        *other_data(a, b, with_seed=with_seed),
+        *(f"another {thing}" for thing in other_data(a, b, with_seed=with_seed)),
         *other_options(a, b).values(),
         *other_values(a, b, with_seed=with_seed).values(),
         *_other_code(a, b),
@@ -112,25 +112,28 @@ def other_options(a: Identity, b: Identity) -> dict[str, str]:
 
 
 def other_data(a: Identity, b: Identity, *, with_seed: bool = True) -> list[str]:
-    """The words for each thing whose digests differ."""
+    """The things whose digests differ, such as "optimizer" or "dev corpus"."""
 
     def differ(*names: str) -> bool:
         shared = [name for name in names if a.digests.get(name) and b.digests.get(name)]
         return any(a.digests[name] != b.digests[name] for name in shared)
 
-    found = [f"another {name}" for name in ("optimizer", "source model") if differ(name)]
+    found = []
     seeds_a_layer = any(name.startswith("components.") for name in a.seeded | b.seeded)
     if differ("pipeline") and (with_seed or not seeds_a_layer):
-        found.insert(0, "another pipeline")
+        found.append("pipeline")
+    found += [name for name in ("optimizer", "source model") if differ(name)]
     if with_seed and differ("checkpoint"):  # each seed goes on from one of its own
-        found.append("another checkpoint")
+        found.append("checkpoint")
     for corpus in _CORPORA:
-        examples = (f"{corpus} data", f"{corpus} corpus", f"{corpus} files")
-        by_examples = with_seed or (_is_plain(a, corpus) and _is_plain(b, corpus))
-        if differ(*examples) if by_examples else differ(f"{corpus} corpus files"):
-            found.append(f"another {corpus} corpus")
+        if with_seed or (_is_plain(a, corpus) and _is_plain(b, corpus)):
+            digests = [f"{corpus} data", f"{corpus} corpus", f"{corpus} files"]
+        else:  # its examples may depend on the seed
+            digests = [f"{corpus} corpus files"]
+        if differ(*digests):
+            found.append(f"{corpus} corpus")
     inputs = sorted(name for name in a.digests if name.startswith("input "))
-    return found + [f"another {name.removeprefix('input ')}" for name in inputs if differ(name)]
+    return found + [name.removeprefix("input ") for name in inputs if differ(name)]
 
 
 def _is_plain(identity: Identity, corpus: str) -> bool:
@@ -173,9 +176,9 @@ def corpora_digests(config: Config) -> dict[str, str]:
     values = _flat(config)
     found = {}
     for corpus, key in _CORPORA.items():
-        reader = {"path": values.get(f"paths.{key}")} | entry(filled, _section(values, corpus), {})
-        if "@readers" in reader:
-            reader = entry(filled, _section(values, corpus))
+        reader = entry(filled, _section(values, corpus), {})
+        if "@readers" not in reader:  # spaCy's own, which it fills in
+            reader = {"path": values.get(f"paths.{key}")} | reader
         found[f"{corpus} corpus files"] = files_digest(reader)
     return found
 
@@ -221,12 +224,7 @@ def _section(values: Section, corpus: str) -> str:
 
 
 def _flat(config: Section) -> dict[str, Any]:
-    return {
-        f"{section}.{key}": value
-        for section, values in walk(load_filled(config))
-        for key, value in values.items()
-        if not isinstance(value, Mapping)
-    }
+    return by_dotted_name(load_filled(config))
 
 
 def _following(config: Config, names: Iterable[str]) -> list[str]:

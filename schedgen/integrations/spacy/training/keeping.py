@@ -22,16 +22,17 @@ from .texts import TextRecord
 
 
 class Keeper:
+    """Holds the run's history and its record of texts, and writes them with each save."""
+
     def __init__(self, start: Start, folder: OutputFolder) -> None:
-        self._start = start
-        self._loop = start.loop
-        self._folder = folder
         loop = start.loop
-        options = start.options
-        step = start.loop.progress.step
+        step = loop.progress.step
+        self._start = start
+        self._loop = loop
+        self._folder = folder
         self._best = start.best
         self.saved_at: int | None = None  # the step of the state in the folder
-        earlier = options.origin.path if options.origin else options.source
+        earlier = start.options.begins_from
         if isinstance(start.kind, Resumed):
             self.saved_at = step
             earlier = str(folder.path)
@@ -49,12 +50,21 @@ class Keeper:
 
     def add_row(self, info: Info, seconds: float, rates: Row) -> None:
         scores = {key: value for key, value in info["other_scores"].items() if key != "speed"}
-        entries = {key: info[key] for key in ("epoch", "score", "losses")}
-        entries |= {"scores": scores, "values": info["scheduled"]}
         step = info["step"]
-        changes = self._loop.live.changes
-        entries |= {"summed_over": max(step - self._summed_since, 1), "mode": "max"}
-        self.rows.append(self.history.row(step, seconds, changes, rates, **entries))
+        row = self.history.row(
+            step,
+            seconds,
+            self._loop.live.changes,
+            rates,
+            mode="max",
+            epoch=info["epoch"],
+            score=info["score"],
+            losses=info["losses"],
+            scores=scores,
+            values=info["scheduled"],
+            summed_over=max(step - self._summed_since, 1),
+        )
+        self.rows.append(row)
         if step not in self._loop.progress.extra:
             self._summed_since = step
 
@@ -88,7 +98,7 @@ class Keeper:
         layers = [len(nodes(pipe)) for _, pipe in nlp.pipeline]
         if callback and self._start.options.pipeline is Pipeline.LOADED:
             nlp.to_disk(draft / RAW)
-        with self._loop.averaged():
+        with self._loop.averages.in_place():
             create_before_to_disk_callback(callback)(nlp).to_disk(draft / LAST)
         if layers != [len(nodes(pipe)) for _, pipe in nlp.pipeline]:
             warnings.warn(

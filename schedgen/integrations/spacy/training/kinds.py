@@ -15,7 +15,10 @@ from .options import Ending
 from .saving import STATE
 from .snapshot import Snapshot
 
-STEPS, EPOCHS, PATIENCE = LIMITS = "training.max_steps", "training.max_epochs", "training.patience"
+STEPS = "training.max_steps"
+EPOCHS = "training.max_epochs"
+PATIENCE = "training.patience"
+LIMITS = (STEPS, EPOCHS, PATIENCE)
 
 
 @dataclass(frozen=True)
@@ -105,15 +108,7 @@ def _resumed(saved: SavedRun, request: Request) -> Resumed:
     old = saved.identity
     new = request.identity
     changed = other_values(old, new)
-    if obstacles := _obstacles(old, new, changed):
-        as_it_began = command_line(["schedgen", "train", request.output, "--resume"])
-        advice = "Change that back, name another folder, or add --force."
-        if obstacles[0] in ("another source model", _OTHER_CHECKPOINT):
-            advice = f"Name another folder, add --force, or go on as it began: {as_it_began}"
-        raise ScheduleError(
-            f"was saved with {obstacles[0]}, so it cannot be continued. {advice}",
-            file=request.output,
-        )
+    _require_continuable(old, new, changed, request.output)
     raised = [name for name in LIMITS if name in changed and _is_raised(name, saved, new)]
     holding = _holding(saved.state, new, raised) if raised else []
     if raised and not holding:
@@ -124,18 +119,29 @@ def _resumed(saved: SavedRun, request: Request) -> Resumed:
     return Resumed(changed)
 
 
-_OTHER_CHECKPOINT = "another checkpoint or --steps"
-
-
-def _obstacles(old: Identity, new: Identity, changed: dict[str, str]) -> list[str]:
-    """The differences that no run can go on with."""
-    words = {"--auto": "no --auto", "--from": "no --from"}
+def _require_continuable(
+    old: Identity, new: Identity, changed: dict[str, str], output: Path
+) -> None:
+    """Raise for the first difference that no run can go on with."""
     flags = [flag for flag in other_options(old, new) if flag != "--budget"]
-    found = [words.get(flag, _OTHER_CHECKPOINT) for flag in flags]
-    found += [_OTHER_CHECKPOINT if d == "another checkpoint" else d for d in other_data(old, new)]
-    if any(name.startswith("training.score_weights.") for name in changed):
-        found.append("other score_weights")  # its best score would mean nothing
-    return found
+    first = next(iter([*flags, *other_data(old, new)]), None)
+    if first in ("--auto", "--from"):
+        obstacle = f"no {first}"
+    elif first in ("checkpoint", "--steps"):
+        obstacle = "another checkpoint or --steps"
+    elif first is not None:
+        obstacle = f"another {first}"
+    elif any(name.startswith("training.score_weights.") for name in changed):
+        obstacle = "other score_weights"  # its best score would mean nothing
+    else:
+        return
+    advice = "Change that back, name another folder, or add --force."
+    if first in ("checkpoint", "--steps", "source model"):
+        as_it_began = command_line(["schedgen", "train", output, "--resume"])
+        advice = f"Name another folder, add --force, or go on as it began: {as_it_began}"
+    raise ScheduleError(
+        f"was saved with {obstacle}, so it cannot be continued. {advice}", file=output
+    )
 
 
 def has_finished(changed: dict[str, str], output: Path, holding: list[str]) -> ScheduleError:
@@ -177,9 +183,10 @@ def _is_raised(name: str, saved: SavedRun, new: Identity) -> bool:
 
 def _holding(state: Snapshot, new: Identity, raised: list[str]) -> list[str]:
     """The limits that would end the run no later than it was saved to end, in words."""
-    ends = [change["step"] + change["steps"] for change in _finishes(state)[-1:]]
     step = state.progress.step
-    ending = step if state.ended else max([step, *ends])
+    ending = step
+    if not state.ended and (finishes := _finishes(state)):
+        ending = max(step, finishes[-1]["step"] + finishes[-1]["steps"])
     found = []
     if 0 < _limit(new, STEPS) <= ending:
         found.append(f"{STEPS} above {ending:,}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import TYPE_CHECKING, Any
 
 from ....errors import ScheduleError, brief
@@ -25,39 +25,53 @@ def add_labels(
         pipe: Any = nlp.get_pipe(name)
         kind = nlp.get_pipe_meta(name).factory
         known = list(getattr(pipe, "labels", ()))
-        found = Counter(label for each in examples for label in _labels(kind, pipe, each.reference))
         if kind == "trainable_lemmatizer":
             pipe._labels_from_data(lambda: examples)  # its labels are edits, which tell nothing
             _widen(name, pipe, len(known))
-        elif found:
-            new = sorted(found.keys() - set(known))
-            scored = {label for each in dev for label in _labels(kind, pipe, each.reference)}
-            is_token_label = kind.endswith(("tagger", "morphologizer", "parser"))
-            least = _EXPECTED * len(examples) / max(len(dev), 1) if is_token_label else 0
-            if lacking := [label for label in new if label not in scored and found[label] > least]:
-                raise ScheduleError(
-                    f"is to learn {brief(lacking)}, but the dev set has no such label, so "
-                    "model-best would be a model that lacks it. Give a dev set that has it, with "
-                    "--paths.dev.",
-                    section=f"components.{name}",
-                )
-            _add(name, kind, pipe, examples, new)
-            plain = {label for label in known if "||" not in label} - {"dep", "ROOT"}
-            if missing := sorted(plain - found.keys()):
-                warnings.warn(
-                    f"the new data has no {brief(missing)}, so {name!r} will forget "
-                    f"{'it' if len(missing) == 1 else 'them'}. Train on the old data too.",
-                    stacklevel=2,
-                )
+            continue
+        found = Counter(label for each in examples for label in _labels(kind, pipe, each.reference))
+        if not found:
+            continue
+        new = sorted(found.keys() - set(known))
+        scored = {label for each in dev for label in _labels(kind, pipe, each.reference)}
+        is_token_label = kind.endswith(("tagger", "morphologizer", "parser"))
+        least = _EXPECTED * len(examples) / max(len(dev), 1) if is_token_label else 0
+        if lacking := [label for label in new if label not in scored and found[label] > least]:
+            raise ScheduleError(
+                f"is to learn {brief(lacking)}, but the dev set has no such label, so "
+                "model-best would be a model that lacks it. Give a dev set that has it, with "
+                "--paths.dev.",
+                section=f"components.{name}",
+            )
+        if hasattr(pipe, "moves"):  # a parser or an NER
+            _add_moves(pipe, examples)
+        elif new and kind.startswith("textcat"):
+            _add_categories(name, pipe, new)
+        elif new:
+            _add_outputs(name, kind, pipe, new)
+        _warn_of_forgetting(name, known, found.keys())
+
+
+def _warn_of_forgetting(name: str, known: list[str], found: Set[str]) -> None:
+    plain = {label for label in known if "||" not in label} - {"dep", "ROOT"}
+    if missing := sorted(plain - found):
+        warnings.warn(
+            f"the new data has no {brief(missing)}, so {name!r} will forget "
+            f"{'it' if len(missing) == 1 else 'them'}. Train on the old data too.",
+            stacklevel=3,
+        )
 
 
 def _labels(kind: str, pipe: Any, gold: Doc) -> Iterator[str]:
     if kind == "tagger":
         yield from (token.tag_.removeprefix(pipe.cfg["neg_prefix"]) for token in gold if token.tag_)
     elif kind == "morphologizer":
-        for token in [token for token in gold if token.has_morph() or token.pos_]:
-            features = token.morph.to_dict() | ({"POS": token.pos_} if token.pos_ else {})
-            yield gold.vocab.strings[gold.vocab.morphology.add(features)]
+        for token in gold:
+            features = token.morph.to_dict()
+            if token.pos_:
+                features["POS"] = token.pos_
+            if token.has_morph() or token.pos_:
+                yield gold.vocab.strings[gold.vocab.morphology.add(features)]
     elif kind in ("ner", "beam_ner"):
         yield from (span.label_ for span in gold.ents)
     elif kind in ("parser", "beam_parser"):
@@ -68,37 +82,44 @@ def _labels(kind: str, pipe: Any, gold: Doc) -> Iterator[str]:
         yield from gold.cats
 
 
-def _add(name: str, kind: str, pipe: Any, examples: list[Example], new: list[str]) -> None:
+def _add_moves(pipe: Any, examples: list[Example]) -> None:
+    count = pipe.moves.n_moves
+    actions = pipe.moves.get_actions(
+        examples=examples,
+        min_freq=pipe.cfg["min_action_freq"],
+        learn_tokens=pipe.cfg["learn_tokens"],
+    )
+    for action, labels in actions.items():
+        for label in sorted(labels):
+            pipe.vocab.strings.add(label)
+            pipe.moves.add_action(action, label)
+    pipe._resize()
+    _start_as_the_mean(pipe, count)
+
+
+def _add_categories(name: str, pipe: Any, new: list[str]) -> None:
+    if not pipe.is_resizable:
+        raise _refusal(name, f"{brief(new)}: its architecture cannot be resized")
     count = len(pipe.labels)
-    if hasattr(pipe, "moves"):
-        old_moves = pipe.moves.n_moves
-        options = {
-            "min_freq": pipe.cfg["min_action_freq"],
-            "learn_tokens": pipe.cfg["learn_tokens"],
-        }
-        for action, labels in pipe.moves.get_actions(examples=examples, **options).items():
-            for label in sorted(labels):
-                pipe.vocab.strings.add(label)
-                pipe.moves.add_action(action, label)
-        pipe._resize()
-        _start_as_the_mean(pipe, old_moves)
-    elif kind.startswith("textcat"):
-        if new and not pipe.is_resizable:
-            raise _refusal(name, f"{brief(new)}: its architecture cannot be resized")
-        for label in new:
-            pipe.add_label(label)
-        for node in [node for node in pipe.model.walk() if new and node.has_param("b")]:
+    for label in new:
+        pipe.add_label(label)
+    for node in pipe.model.walk():
+        if node.has_param("b"):
             # spaCy gives a new label a bias of -5000, from which it would never rise.
             bias = node.get_param("b")
             bias[count:] = node.ops.xp.where(bias[count:] < -1000, bias[:count].min(), bias[count:])
-    elif new:
-        for label in new:
-            pipe.vocab.strings.add(label)
-            if kind == "morphologizer":
-                _add_features(pipe, label)
-            else:
-                pipe.cfg["labels"].append(label)
-        _widen(name, pipe, count)
+
+
+def _add_outputs(name: str, kind: str, pipe: Any, new: list[str]) -> None:
+    """For a component whose last layer has one output for each label."""
+    count = len(pipe.labels)
+    for label in new:
+        pipe.vocab.strings.add(label)
+        if kind == "morphologizer":
+            _add_features(pipe, label)
+        else:
+            pipe.cfg["labels"].append(label)
+    _widen(name, pipe, count)
 
 
 def _start_as_the_mean(pipe: Any, count: int) -> None:

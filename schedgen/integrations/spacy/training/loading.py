@@ -69,27 +69,34 @@ def load_trained(config: Config, model: Path, gpu_id: int) -> Language:
     if gpu_id >= 0 and training.get("gpu_allocator"):
         set_gpu_allocator(training["gpu_allocator"])
     nlp = load_model_from_config(config, auto_fill=True)
-    settings = {name: dict(getattr(nlp.get_pipe(name), "cfg", {})) for name in trained}
+    _load_weights(nlp, model, trained, new)
+    for name in fresh:
+        _initialize(nlp, name)
+    return nlp
+
+
+def _load_weights(nlp: Language, model: Path, trained: list[str], new: list[str]) -> None:
+    """A component's options stay as the config has them, and not as they were saved."""
+    configured = {name: dict(getattr(nlp.get_pipe(name), "cfg", {})) for name in trained}
     nlp.from_disk(model, exclude=["config", "meta", *new])
-    for name, own in settings.items():  # the config's come before those that were saved
+    for name, own in configured.items():
         pipe: Any = nlp.get_pipe(name)
         for key in own.keys() & nlp.get_pipe_config(name).keys():
             pipe.cfg[key] = own[key]
         if hasattr(pipe, "tree2label"):  # a lemmatizer, which does not load this with its labels
             pipe.tree2label = {tree: label for label, tree in enumerate(pipe.labels)}
-    _initialize(nlp, fresh)
-    return nlp
 
 
-def _initialize(nlp: Language, names: list[str]) -> None:
+def _initialize(nlp: Language, name: str) -> None:
     from spacy.util import registry, resolve_dot_names
 
+    pipe: Any = nlp.get_pipe(name)
+    if not hasattr(pipe, "initialize"):
+        return
     config = nlp.config.interpolate()
-    for name in [name for name in names if hasattr(nlp.get_pipe(name), "initialize")]:
-        (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
-        count = 100 if config["training"]["max_epochs"] < 0 else None
-        block = config["initialize"]["components"].get(name, {})
-        settings = registry.resolve({name: block})[name]
-        pipe: Any = nlp.get_pipe(name)
-        pipe.initialize(lambda c=corpus, n=count: itertools.islice(c(nlp), n), nlp=nlp, **settings)
-        nlp._link_components()
+    (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
+    count = 100 if config["training"]["max_epochs"] < 0 else None  # a stream may never end
+    block = config["initialize"]["components"].get(name, {})
+    arguments = registry.resolve({name: block})[name]
+    pipe.initialize(lambda: itertools.islice(corpus(nlp), count), nlp=nlp, **arguments)
+    nlp._link_components()

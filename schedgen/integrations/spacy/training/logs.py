@@ -50,19 +50,27 @@ class ConsoleLogs:
             if is_table and block.get("output_file"):
                 path = Path(block["output_file"])
                 block["output_file"] = None
-                lines = self.files[path] = {}
-                text = read_text(path) if path.exists() else ""
-                for line in text.splitlines():
-                    with contextlib.suppress(ValueError, KeyError, TypeError):  # cut off by a kill
-                        if (step := json.loads(line)["step"]) <= last_step:
-                            lines[step] = line
+                self.files[path] = _read_lines(path, last_step)
 
     def write(self, rows: list[Row]) -> None:
         """spaCy writes through a buffer, so the rows before a kill may be missing too."""
         for path, lines in self.files.items():
-            for row in [row for row in rows if row["step"] not in lines]:
+            for row in rows:
+                if row["step"] in lines:
+                    continue
                 scores = {key: 100 * (row["scores"].get(key) or 0.0) for key in self._columns}
                 logged = {key: row[key] for key in ("epoch", "step", "losses")}
                 lines[row["step"]] = json.dumps(logged | {"scores": scores, "score": row["score"]})
             path.parent.mkdir(parents=True, exist_ok=True)
             write_text(path, "".join(f"{lines[step]}\n" for step in sorted(lines)), force=True)
+
+
+def _read_lines(path: Path, last_step: int) -> dict[int, str]:
+    """A log's lines up to a step, by their steps."""
+    lines = {}
+    text = read_text(path) if path.exists() else ""
+    for line in text.splitlines():
+        with contextlib.suppress(ValueError, KeyError, TypeError):  # cut off by a kill
+            if (step := json.loads(line)["step"]) <= last_step:
+                lines[step] = line
+    return lines

@@ -16,9 +16,10 @@ from ....errors import ScheduleError, explained, need
 from .. import random_state
 from ..callbacks import Info
 from ..config import NO_EVALUATIONS, SIZE_SECTION, logger_options
-from ..layers import nodes, torch_modules
+from ..layers import is_updated, nodes
 from ..length import SpacyRun
 from ..live import LiveSchedules, Reductions, best_step
+from .averages import Averages
 from .batches import Batches
 
 if TYPE_CHECKING:
@@ -56,13 +57,12 @@ def initialize(config: Config, gpu_id: int) -> Language:
     from spacy.training.initialize import init_nlp
     from spacy.util import load_config_from_str
 
-    nlp = init_nlp(load_config_from_str(config_text(config)), use_gpu=gpu_id)
-    return nlp
+    return init_nlp(load_config_from_str(config_text(config)), use_gpu=gpu_id)
 
 
 @dataclass
-class Tally:
-    """These fields are part of the saved state."""
+class Progress:
+    """How far a run has come. These fields are part of the saved state."""
 
     step: int = -1  # of the last update
     results: list[tuple[float, int]] = field(default_factory=list)  # each score, and its step
@@ -116,13 +116,12 @@ class Loop:
         self._score = create_evaluation_callback(nlp, self.dev, self.training["score_weights"])
         self.live = LiveSchedules(self.training, self.length.callbacks)
         self.batches = Batches(nlp, corpus, self.training, self.live.schedules.get(SIZE_SECTION))
-        self.progress = Tally()
+        self.progress = Progress()
         self.metric = from_text(logger_options(self.config).get("metric", "score"))
         self.out_of_epochs = False  # known only once it has asked for one more batch
         self._used: dict[str, float] | None = None  # kept, because a plateau then changes them
-        # Where we have turned averaging on, it covers a torch model too, which thinc leaves out.
-        self._averages_torch = "training.optimizer.use_averages" in (added or {})
-        self._trained, self._seeds_averages = trained, bool(trained) or self._averages_torch
+        covers_torch = "training.optimizer.use_averages" in (added or {})  # if we turned it on
+        self.averages = Averages(nlp, self.optimizer, trained, covers_torch)
         self._began: float | None = None
 
     @property
@@ -139,51 +138,11 @@ class Loop:
     @property
     def out_of_patience(self) -> bool:
         patience = self.training["patience"]
-        if not patience or not (results := self.progress.regular_results):
+        if not patience:
+            return False
+        if not (results := self.progress.regular_results):
             return False
         return bool(self.progress.step - best_step(results) >= patience)
-
-    @contextlib.contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Put the averages in place of the weights, if the optimizer keeps any."""
-        from thinc.api import xp2torch
-
-        averages = self.optimizer.averages
-        raw = []
-        try:
-            if self._averages_torch and averages:
-                for key, weights in self._torch_weights():
-                    if key in averages:
-                        raw.append((weights, weights.clone()))
-                        weights.copy_(xp2torch(averages[key]).reshape(weights.shape))
-            with self.nlp.use_params(averages):
-                yield
-        finally:
-            for weights, kept in raw:
-                weights.copy_(kept)
-
-    def _torch_weights(self) -> Iterator[tuple[tuple[int, str], Any]]:
-        for _, pipe in self.nlp.pipeline:
-            for shim, module in torch_modules(pipe):
-                for name, weights in module.named_parameters():
-                    yield (shim.id, name), weights.data
-
-    def _seed_averages(self) -> None:
-        """thinc's averages start from zero, which would shrink weights that are trained already."""
-        from thinc.api import torch2xp
-
-        averages = self.optimizer.averages
-        self._seeds_averages = False
-        if averages is None:
-            return
-        for name, pipe in self.nlp.pipeline:
-            if name in self._trained:
-                for node in nodes(pipe):
-                    for key in filter(node.has_param, node.param_names):
-                        averages.setdefault((node.id, key), node.get_param(key).copy())
-        if self._averages_torch:
-            for place, weights in self._torch_weights():
-                averages.setdefault(place, torch2xp(weights.float().clone()))
 
     def update(self, has_last_epoch: bool = True) -> list[Example] | None:
         """Make an update, and return its batch. `None` if the epochs are over."""
@@ -192,13 +151,15 @@ class Loop:
         nlp = self.nlp
         training = self.training
         progress = self.progress
-        self._began = self._began or time.monotonic() - progress.seconds
+        if self._began is None:
+            self._began = time.monotonic() - progress.seconds
         batch = self.batches.next(has_last_epoch)
         self.out_of_epochs = batch is None
         if batch is None:
             return None
         progress.step += 1
-        frozen, dropout = training["frozen_components"], training["dropout"]
+        frozen = training["frozen_components"]
+        dropout = training["dropout"]
         if training["before_update"]:
             where = {"step": progress.step, "epoch": self.batches.place.epoch}
             training["before_update"](nlp, where)
@@ -212,11 +173,9 @@ class Loop:
                 exclude=frozen,
                 annotates=training["annotating_components"],
             )
-        if self._seeds_averages:
-            self._seed_averages()
+        self.averages.seed_once()
         for name, pipe in nlp.pipeline:
-            is_trained = name not in frozen and getattr(pipe, "is_trainable", False)
-            if is_trained and getattr(pipe, "model", None) not in (True, False, None):
+            if name not in frozen and is_updated(pipe):
                 pipe.finish_update(self.optimizer)  # type: ignore[attr-defined]
         self.optimizer.step_schedules()
         progress.words += sum(len(example) for example in batch)
@@ -231,7 +190,8 @@ class Loop:
         """
         progress = self.progress
         is_regular = progress.step % self.training["eval_frequency"] == 0
-        with self.averaged(), contextlib.nullcontext() if is_regular else self._untouched():
+        leaving = contextlib.nullcontext() if is_regular else self._untouched()
+        with self.averages.in_place(), leaving:
             score, scores = self._score()
         progress.results.append((score, progress.step))
         self._used = self.used
@@ -240,10 +200,19 @@ class Loop:
             progress.losses = {}
         else:
             progress.extra.append(progress.step)
-        progress.seconds = time.monotonic() - self._began if self._began else progress.seconds
-        where = {"step": progress.step, "epoch": self.batches.place.epoch, "words": progress.words}
-        found = {"score": score, "other_scores": scores, "losses": losses, "scheduled": self._used}
-        return where | found | {"checkpoints": progress.results, "seconds": int(progress.seconds)}
+        if self._began is not None:
+            progress.seconds = time.monotonic() - self._began
+        return {
+            "step": progress.step,
+            "epoch": self.batches.place.epoch,
+            "words": progress.words,
+            "score": score,
+            "other_scores": scores,
+            "losses": losses,
+            "scheduled": self._used,
+            "checkpoints": progress.results,
+            "seconds": int(progress.seconds),
+        }
 
     @contextlib.contextmanager
     def _untouched(self) -> Iterator[None]:

@@ -76,7 +76,7 @@ def opened(job: Job, folder: OutputFolder, recipe: Recipe) -> Iterator[Start]:
     held = _contents(folder, is_read=job.resume and not is_promised)
     with contextlib.ExitStack() as stack:
         source = None
-        if named := job.options.origin.path if job.options.origin else job.options.source:
+        if named := job.options.begins_from:
             source = stack.enter_context(held_still(Path(named), folder.work / "copy"))
         if isinstance(held, SavedRun) and not job.force:
             config, options = _as_saved(job, held.state)
@@ -119,7 +119,7 @@ def _as_given(job: Job, source: Path | None) -> tuple[Config, Options]:
     return job.config, replace(options, pipeline=pipeline, ending=ending)
 
 
-def _as_saved(job: Job, saved: snapshot.Snapshot) -> tuple[Config, Options]:
+def _as_saved(job: Job, saved: Snapshot) -> tuple[Config, Options]:
     """What the job does not give is as it was saved."""
     old = saved.options
     new = job.options
@@ -149,9 +149,8 @@ def file_digests(config: Config, options: Options, source: Path | None, step: in
     if not options.origin:
         found["source model"] = model_digest(source)
     elif (source / STATE).exists():
-        found["checkpoint"] = snapshot.state_digest(
-            branching.read_checkpoint(source, weights=False)
-        )
+        saved = branching.read_checkpoint(source, weights=False)
+        found["checkpoint"] = snapshot.state_digest(saved)
     else:
         found["checkpoint"] = model_digest(source)
     return found
@@ -162,7 +161,7 @@ def _resume(
 ) -> tuple[Kind, Start | None]:
     """Only a pipeline can read the corpus, so the choice is made again once it has."""
     saved = held.state
-    old = held.state.options
+    old = saved.options
     require_code(old, job.options)
     added = {k: v for k, v in old.added.items() if not any(is_within(n, k) for n in kind.changed)}
     options = replace(
@@ -190,7 +189,8 @@ def _resume(
 
 
 def _begin(kind: Kind, wanted: Wanted, source: Path | None, job: Job, recipe: Recipe) -> Start:
-    config, options = wanted.config, wanted.options
+    config = wanted.config
+    options = wanted.options
     if isinstance(kind, Branched):
         assert source is not None
         return _branch(wanted, source, job)
@@ -211,7 +211,7 @@ def _branch(wanted: Wanted, source: Path, job: Job) -> Start:
     """It keeps the source's `model-best` until that is beaten."""
     config = wanted.config
     options = wanted.options
-    text = config_text(wanted.config)
+    text = config_text(config)
     if not (source / STATE).exists():
         loop = branching.from_model(source, config, options, job.step, job.gpu_id)
         digests = loop_digests(loop, wanted.digests)
@@ -221,8 +221,8 @@ def _branch(wanted: Wanted, source: Path, job: Job) -> Start:
     read = loop_digests(loop, {k: v for k, v in wanted.digests.items() if k != "checkpoint"})
     if other := other_data(saved_identity(saved), identity_of(config, options, read)):
         raise ScheduleError(
-            f"was saved with {other[0]}, so it cannot be continued. Leave out that override, or "
-            "start a new run on it with schedgen train --from.",
+            f"was saved with another {other[0]}, so it cannot be continued. Leave out that "
+            "override, or start a new run on it with schedgen train --from.",
             file=source,
         )
     restore(loop, saved)

@@ -55,6 +55,11 @@ class Options:
     ending: Ending = Ending.LIMITS
 
     @property
+    def begins_from(self) -> str | None:
+        """The checkpoint or the pipeline that its first weights are from."""
+        return self.origin.path if self.origin else self.source
+
+    @property
     def is_open_ended(self) -> bool:
         return bool(self.budget) or self.ending is Ending.COOLDOWN
 
@@ -77,9 +82,11 @@ class Options:
 
 
 def read_options(saved: State) -> Options:
-    origin = Origin(*saved["origin"]) if saved.get("origin") else None
-    typed: State = {"pipeline": Pipeline(saved["pipeline"]), "ending": Ending(saved["ending"])}
-    typed["origin"] = origin
+    typed: State = {
+        "origin": Origin(*saved["origin"]) if saved.get("origin") else None,
+        "pipeline": Pipeline(saved["pipeline"]),
+        "ending": Ending(saved["ending"]),
+    }
     return Options(**saved | typed)
 
 

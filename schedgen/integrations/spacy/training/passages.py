@@ -90,9 +90,8 @@ class Passages:
         """For each word, the sum of the letters before it times powers of the base, and the
         inverse of its own power. Windows are many, and these give all their hashes at once."""
         letters = np.frombuffer(self._letters, np.uint8).astype(np.uint64)
-        powers, inverses = (
-            np.full(len(letters) + 1, base, np.uint64).cumprod() for base in (_BASE, _INVERSE)
-        )
+        powers = np.full(len(letters) + 1, _BASE, np.uint64).cumprod()
+        inverses = np.full(len(letters) + 1, _INVERSE, np.uint64).cumprod()
         sums = np.concatenate([np.zeros(1, np.uint64), (letters * powers[:-1]).cumsum()])
         return sums[self._offsets], inverses[self._offsets]
 

@@ -17,7 +17,7 @@ from . import snapshot
 from .finding import find_checkpoint
 from .loop import read_spacy_config
 from .options import Options, Origin, require_code
-from .saving import STATE, seed_runs
+from .saving import STATE, seed_in_name, seed_runs
 from .seeds import seed_of, with_seed
 from .snapshot import Snapshot, stored_config
 
@@ -46,72 +46,90 @@ class Job:
 
     @property
     def read(self) -> list[PathLike]:
+        """All that it reads, and so must not replace."""
         return [*self.inputs, self.options.source] if self.options.source else [*self.inputs]
 
 
 def plan(job: Job, config: PathLike | None, output: PathLike | None) -> tuple[Job, PathLike | None]:
     """What to run, and in which folder."""
     if config is not None and os.path.isdir(config):
-        if not job.resume:
-            raise ScheduleError(
-                "is a folder, not a config. To continue a run or a checkpoint, pass --resume. To "
-                "start a new run from its weights, put --from before it.",
-                file=config,
-            )
-        if output is not None and Path(output).resolve() != Path(config).resolve():
-            return branch(job, config, None), output
-        if not Path(config, STATE).exists():
-            raise ScheduleError(
-                "has no saved run to continue in place. Name a config or, to continue a checkpoint "
-                "of spacy train, a new folder as --output.",
-                file=config,
-            )
-        if job.force:  # which may have to begin it again
-            job = _as_begun(job, snapshot.read(Path(config, STATE), weights=False))
-        return job, config
+        return _from_folder(job, config, output)
+    return _from_config(job, config), output
+
+
+def _from_folder(job: Job, run: PathLike, output: PathLike | None) -> tuple[Job, PathLike]:
+    if not job.resume:
+        raise ScheduleError(
+            "is a folder, not a config. To continue a run or a checkpoint, pass --resume. To "
+            "start a new run from its weights, put --from before it.",
+            file=run,
+        )
+    if output is not None and Path(output).resolve() != Path(run).resolve():
+        return branch(job, run, None), output
+    if not Path(run, STATE).exists():
+        raise ScheduleError(
+            "has no saved run to continue in place. Name a config or, to continue a checkpoint "
+            "of spacy train, a new folder as --output.",
+            file=run,
+        )
+    if job.force:  # which may have to begin it again
+        job = _as_begun(job, snapshot.read(Path(run, STATE), weights=False))
+    return job, run
+
+
+def _from_config(job: Job, config: PathLike | None) -> Job:
     if job.step is not None:
         raise ScheduleError("--step is for continuing a checkpoint. Leave it out.")
     if config is not None:
-        read = read_spacy_config(config, job.overrides)
-        return replace(job, config=read, inputs=(config,)), output
+        return replace(job, config=read_spacy_config(config, job.overrides), inputs=(config,))
     if job.options.source is None:
         raise ScheduleError("got no config. Name one, or a run to --resume, or pass --from.")
-    return _with_config_of_source(job, Path(job.options.source)), output
+    return _with_config_of_source(job, Path(job.options.source))
 
 
 def plan_seeds(
     job: Job, config: PathLike | None, output: PathLike | None, count: int | None
 ) -> dict[Path, Job]:
-    plans: dict[str, Job] = {}
+    """The job for each seed's folder, in order. Without `count`, as many as are there already."""
     if config is not None and os.path.isdir(config):
-        parent = Path(output or config)
-        earlier = seed_runs(config)
-        begun = [run for run in earlier if (run / STATE).exists()]
-        if not begun:
-            raise ScheduleError("has no saved seeds to continue. Name a config.", file=config)
-        plans = {run.name: plan(job, run, parent / run.name)[0] for run in begun}
-        job = _as_begun(job, snapshot.read(begun[0] / STATE, weights=False))  # for the others
-        first = int(earlier[0].name.removeprefix("seed-"))
-        if job.options.origin and len(begun) < (count or len(earlier)):
-            raise ScheduleError("goes on from other runs. Repeat the command that began it.")
-    elif output is None:
+        return _seeds_from_folder(job, config, Path(output or config), count)
+    if output is None:
         raise ScheduleError("--seeds needs an --output for the runs.")
-    else:
-        job = plan(job, config, output)[0]
-        parent = Path(output)
-        earlier = seed_runs(output)
-        if earlier and count is None and not job.resume:
-            raise ScheduleError("holds seeds. Pass --resume, or name another folder.", file=output)
-        assert job.config is not None
-        first = seed_of(job.config)
+    job = _from_config(job, config)
+    earlier = seed_runs(output)
+    if earlier and count is None and not job.resume:
+        raise ScheduleError("holds seeds. Pass --resume, or name another folder.", file=output)
     assert job.config is not None
-    for seed in range(first, first + (count or len(earlier))):
-        plans.setdefault(f"seed-{seed}", replace(job, config=with_seed(job.config, seed)))
-    names = sorted(plans, key=lambda name: int(name.removeprefix("seed-")))
-    return {parent / name: plans[name] for name in names}
+    return _new_seeds(job, Path(output), seed_of(job.config), count or len(earlier))
+
+
+def _seeds_from_folder(
+    job: Job, folder: PathLike, output: Path, count: int | None
+) -> dict[Path, Job]:
+    """The seeds that were saved go on, and the others begin as the first of those did."""
+    earlier = seed_runs(folder)
+    count = count or len(earlier)
+    begun = [run for run in earlier if (run / STATE).exists()]
+    if not begun:
+        raise ScheduleError("has no saved seeds to continue. Name a config.", file=folder)
+    going_on = {output / run.name: _from_folder(job, run, output / run.name)[0] for run in begun}
+    first = _as_begun(job, snapshot.read(begun[0] / STATE, weights=False))
+    if first.options.origin and len(begun) < count:
+        raise ScheduleError("goes on from other runs. Repeat the command that began it.")
+    jobs = _new_seeds(first, output, seed_in_name(earlier[0]), count) | going_on
+    return {run: jobs[run] for run in sorted(jobs, key=seed_in_name)}
+
+
+def _new_seeds(job: Job, output: Path, first: int, count: int) -> dict[Path, Job]:
+    assert job.config is not None
+    return {
+        output / f"seed-{seed}": replace(job, config=with_seed(job.config, seed))
+        for seed in range(first, first + count)
+    }
 
 
 def branch(job: Job, checkpoint: PathLike, steps: str | None) -> Job:
+    """The job that goes on from a checkpoint, and with `steps` cools it down over those."""
     if job.options.source or job.options.auto:
         raise ScheduleError("a run that is continued keeps its own --from and --auto.")
     source = find_checkpoint(Path(checkpoint))
@@ -126,8 +144,12 @@ def _as_begun(job: Job, saved: Snapshot) -> Job:
     old = saved.options
     new = job.options
     require_code(old, new)
-    options = replace(new, directory=old.directory or new.directory, origin=old.origin)
-    options = replace(options, budget=new.budget or old.budget)
+    options = replace(
+        new,
+        directory=old.directory or new.directory,
+        budget=new.budget or old.budget,
+        origin=old.origin,
+    )
     if old.origin is None:
         options = replace(options, auto=new.auto or old.auto, source=new.source or old.source)
     return replace(job, options=options, config=stored_config(saved, job.overrides))

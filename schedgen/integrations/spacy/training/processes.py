@@ -21,7 +21,7 @@ _ONE_THREAD = {
 def run_all(calls: Mapping[Path, Callable[[], Outcome]], jobs: int) -> Outcome:
     """Train in each folder, `jobs` at a time. One that fails does not stop the others."""
     waiting = list(calls)
-    running = dict[Path, Child[Outcome]]()
+    running: dict[Path, Child[Outcome]] = {}
     outcomes: dict[Path, Outcome] = {}
     problems: dict[str, list[str]] = {}  # the folders that had each
     with _folders(list(calls)), caught_signals() as caught, _display(len(calls)) as show:
@@ -51,10 +51,14 @@ def run_all(calls: Mapping[Path, Callable[[], Outcome]], jobs: int) -> Outcome:
         advice = " The other seeds have finished, and --resume completes the rest."
         raise ScheduleError(listed + advice if outcomes else listed, file=parent)
     runs = [outcomes[folder] for folder in calls if folder in outcomes]
+    return _together(parent, runs, caught[0] if caught else None)
+
+
+def _together(parent: Path, runs: list[Outcome], signal: int | None) -> Outcome:
     step = max((run.step for run in runs), default=-1)
     updates = sum(run.updates for run in runs)
     best = [run.best for run in runs if run.scores]
-    return Outcome(parent, step, updates, best, caught[0] if caught else None, runs=runs)
+    return Outcome(parent, step, updates, best, signal, runs=runs)
 
 
 def _summary(run: Outcome) -> str:

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import os
 import warnings
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ...._config.files import read_json
-from ...._config.reading import Section, entry, load, parse_text
+from ...._config.reading import Section, entry, load
 from ....errors import ScheduleError, explained
 from .. import random_state
+from . import snapshot
+from .saving import STATE
 
 if TYPE_CHECKING:
     from spacy.language import Language
@@ -31,7 +29,7 @@ _FEWEST_STRAY = 10
 
 
 @dataclass
-class Origins:
+class Lineage:
     """What a run's state says. Of any other model, nothing is known."""
 
     is_known: bool = False
@@ -40,18 +38,21 @@ class Origins:
     sourced: list[str] = field(default_factory=list)  # the `source` of its components
 
 
-def origins_of(run: Path) -> Origins:
-    """Only the few entries that all releases have stored alike are read."""
-    unreadable = (OSError, ValueError, LookupError, EOFError, zipfile.BadZipFile, ScheduleError)
-    with contextlib.suppress(*unreadable), (run / "schedgen-state.npz").open("rb") as opened:
-        state = json.loads(np.load(opened, allow_pickle=False)["json"].tobytes())
-        options = state.get("options", {})
-        earlier = [options.get("source"), *(options.get("origin") or [])[:1]]
-        blocks = load(parse_text(state["config"])).get("components", {}).values()
-        sourced = {block["source"] for block in blocks if "source" in block}
-        directory = Path(options.get("directory") or "")
-        return Origins(True, directory, list(filter(None, earlier)), sorted(sourced))
-    return Origins()
+def lineage_of(run: Path) -> Lineage:
+    """A state that is missing or cannot be read says nothing."""
+    try:
+        saved = snapshot.read(run / STATE, weights=False)
+        blocks = load(snapshot.stored_config(saved)).get("components", {}).values()
+    except ScheduleError:
+        return Lineage()
+    options = saved.options
+    earlier = [options.source, options.origin.path if options.origin else None]
+    return Lineage(
+        is_known=True,
+        directory=Path(options.directory or ""),
+        began_from=[path for path in earlier if path],
+        sourced=sorted({block["source"] for block in blocks if "source" in block}),
+    )
 
 
 def find_source(name: str, directory: Path) -> Path:
@@ -73,26 +74,19 @@ def is_newer(path: Path, model: Path) -> bool:
     return any(file.stat().st_mtime > saved for file in files)
 
 
-def training_documents(model: Path, origins: Origins) -> Iterator[Doc]:
+def training_documents(model: Path, lineage: Lineage) -> Iterator[Doc]:
     """Read the corpus that a model's config names. Then raise, if it may have seen others."""
-    from spacy.util import load_model_from_config
-
     with explained("its corpus cannot be read"), random_state.preserved():
         config = load(model / "config.cfg")
-        blank = load(model / "config.cfg", interpolate=False)
-        blank["nlp"] = blank["nlp"] | {"pipeline": [], "disabled": []}
-        nlp = load_model_from_config(blank, auto_fill=True)
-        if (model / "tokenizer").exists():
-            tokenizer: Any = nlp.tokenizer
-            tokenizer.from_disk(model / "tokenizer", exclude=["vocab"])
-        block = _corpus(config, "train", origins)
+        nlp = _tokenizer_of(model)
+        block = _corpus(config, "train", lineage)
         for path in _paths(block):
             if is_newer(path, model):
                 raise ScheduleError(f"its corpus, {path}, has changed since")
         is_streamed = entry(config, "training.max_epochs", 0) < 0
         may_not_end = is_streamed and block["@readers"] != STOCK_READER
         count = 0
-        words = set[str]()
+        words: set[str] = set()
         for doc in itertools.islice(_read(block, nlp), _LONGEST_STREAM if may_not_end else None):
             count += 1
             words.update(token.text for token in doc)
@@ -101,27 +95,40 @@ def training_documents(model: Path, origins: Origins) -> Iterator[Doc]:
             raise ScheduleError("its corpus gives no documents")
         if may_not_end and count == _LONGEST_STREAM:
             raise ScheduleError(f"only the first {count:,} documents of its stream were read")
-        if origins.is_known:
+        if lineage.is_known:
             return
         if frozen := entry(config, "training.frozen_components", []):
             raise ScheduleError(f"its frozen {frozen[0]} was trained elsewhere")
         with contextlib.suppress(Exception):  # its words then count as stray
-            for _ in _read(_corpus(config, "dev", origins), nlp):
-                pass
+            for _ in _read(_corpus(config, "dev", lineage), nlp):
+                pass  # reading it puts its words into the vocabulary
         _check_vocabulary(model, nlp, words, is_read_whole=not is_streamed)
 
 
-def _corpus(config: Section, kind: str, origins: Origins) -> Section:
+def _tokenizer_of(model: Path) -> Language:
+    """A pipeline with a model's tokenizer, no components and an empty vocabulary."""
+    from spacy.util import load_model_from_config
+
+    config = load(model / "config.cfg", interpolate=False)
+    config["nlp"] = config["nlp"] | {"pipeline": [], "disabled": []}
+    nlp = load_model_from_config(config, auto_fill=True)
+    if (model / "tokenizer").exists():
+        tokenizer: Any = nlp.tokenizer
+        tokenizer.from_disk(model / "tokenizer", exclude=["vocab"])
+    return nlp
+
+
+def _corpus(config: Section, kind: str, lineage: Lineage) -> Section:
     """A reader's block without its augmenter, and with paths that hold from here."""
     block = dict(entry(config, entry(config, f"training.{kind}_corpus", f"corpora.{kind}"), {}))
     for key, value in block.items():
-        if value and isinstance(value, str) and os.path.exists(origins.directory / value):
-            block[key] = str(origins.directory / value)
+        if value and isinstance(value, str) and os.path.exists(lineage.directory / value):
+            block[key] = str(lineage.directory / value)
     if block.get("@readers", STOCK_READER) != STOCK_READER:
         return block
     if not block.get("path"):
         raise ScheduleError("its config names no corpus")
-    if not os.path.exists(origins.directory / block["path"]):
+    if not os.path.exists(lineage.directory / block["path"]):
         raise ScheduleError(f"its corpus, {block['path']}, cannot be found")
     return block | {"augmenter": None}
 

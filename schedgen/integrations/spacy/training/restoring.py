@@ -39,7 +39,8 @@ def _load_components(loop: Loop, model: Path) -> None:
     """What a run adds beside the weights: strings, labels, and whatever else a component saves."""
     if not model.is_dir():
         return
-    strings = read_json(path := model / "vocab" / "strings.json")
+    path = model / "vocab" / "strings.json"
+    strings = read_json(path)
     if not isinstance(strings, list) or not all(isinstance(text, str) for text in strings):
         raise ScheduleError("is damaged: it is not a list of strings.", file=path)
     for text in strings:
@@ -63,8 +64,7 @@ def place_schedules(loop: Loop, saved: State) -> None:
     for section, fresh in live.state_dict()["schedules"].items():
         old = saved.get(section, {"step": step, "plateaus": []})
         loaded[section] = fresh | states.carried_over(old, fresh)
-        is_lost = old["plateaus"] and loaded[section]["plateaus"] is not old["plateaus"]
-        if is_lost:
+        if old["plateaus"] and loaded[section]["plateaus"] != old["plateaus"]:
             warnings.warn(
                 f"[{section}] has other plateaus than were saved, so their reductions are lost.",
                 stacklevel=2,
@@ -77,7 +77,8 @@ def warn_of_jumps(loop: Loop, saved: Snapshot) -> None:
     """Compare the next rates with those that the run would have used."""
     now = loop.live.columns()
     for column in [name for name in saved.next | now if name.endswith("learn_rate")]:
-        old, new = (values.get(column, values["learn_rate"]) for values in (saved.next, now))
+        old = saved.next.get(column, saved.next["learn_rate"])
+        new = now.get(column, now["learn_rate"])
         if abs(new - old) > _JUMP * max(abs(old), abs(new)):
             warnings.warn(
                 f"{column} jumps from {old:.4g} to {new:.4g} at step {loop.progress.step + 1:,}, "

@@ -27,10 +27,10 @@ TEXTS = ".schedgen/trained-on.npy"
 """What a run, and the one that it began from, was trained on: four arrays, one after another.
 
 They are the hashes of the texts, of their sentences and of their windows, and then what is not
-known. Earlier releases stored only the first.
+known. One that has fewer is derived again.
 """
 
-_FOLDERS = (BEST, LAST, BEFORE, RAW)
+FOLDERS = (BEST, LAST, BEFORE, RAW)
 _WHOLE = "whole"  # marks a draft that only has to be renamed
 _WAITS = (0.05, 0.2, 0.8, 3.0)  # seconds, before a rename is tried again
 
@@ -41,7 +41,8 @@ class OutputFolder(RunFolder):
     def __init__(self, path: PathLike) -> None:
         super().__init__(path)
         self.state = self.path / STATE
-        self._new, self._old = self.work / "new", self.work / "old"
+        self._new = self.work / "new"
+        self._old = self.work / "old"
         self._unsaved = self.work / "unsaved"  # marks a run of ours that has no state yet
         self._successor: Path | None = None  # marks a new run that has yet to replace the old
         self._held: os.stat_result | None = None  # of the `.schedgen` that it has locked
@@ -54,7 +55,7 @@ class OutputFolder(RunFolder):
             path = Path(given).resolve()
             if path == here and self.state.exists():
                 problem = "is the run to go on from, which is never changed."
-            elif any(path.is_relative_to(here / name) for name in (*_FOLDERS, HISTORY)):
+            elif any(path.is_relative_to(here / name) for name in (*FOLDERS, HISTORY)):
                 problem = f"holds {given}, which the run reads and would then replace."
             elif here.is_relative_to(path) and (path / "meta.json").is_file():
                 problem = f"is inside {given}, which is never changed."
@@ -62,7 +63,7 @@ class OutputFolder(RunFolder):
                 continue
             raise ScheduleError(f"{problem} Name a new folder.", file=self.name)
         for inside in (here, *here.parents):
-            is_managed = inside.name in _FOLDERS and inside.with_name(LAST).is_dir()
+            is_managed = inside.name in FOLDERS and inside.with_name(LAST).is_dir()
             if is_managed and not self.state.exists():
                 raise ScheduleError(
                     f"is inside {inside}, which its run replaces. Name a new folder.",
@@ -134,7 +135,7 @@ class OutputFolder(RunFolder):
             return STATE
         if self._unsaved.exists():
             return None
-        return next((n for n in (*_FOLDERS, HISTORY) if os.path.lexists(self.path / n)), None)
+        return next((n for n in (*FOLDERS, HISTORY) if os.path.lexists(self.path / n)), None)
 
     def claim(self, command: object) -> None:
         """Take the folder for a new run. What it holds is replaced at the first save.
@@ -181,7 +182,7 @@ class OutputFolder(RunFolder):
     def _put_in_place(self) -> None:
         """After a kill this is taken up again, so a model never stays ahead of its state."""
         try:
-            for name in [name for name in _FOLDERS if (self._new / name).exists()]:
+            for name in [name for name in FOLDERS if (self._new / name).exists()]:
                 if os.path.lexists(self.path / name):
                     _rename(self.path / name, self._old / name)
                 _rename(self._new / name, self.path / name)
@@ -193,7 +194,7 @@ class OutputFolder(RunFolder):
 
     def _put_back(self) -> None:
         """A model that was moved aside, but not replaced."""
-        for name in _FOLDERS:
+        for name in FOLDERS:
             if (self._old / name).exists() and not (self.path / name).exists():
                 _rename(self._old / name, self.path / name)
 
@@ -205,7 +206,7 @@ class OutputFolder(RunFolder):
         for name in (HISTORY, BESIDE):
             set_aside(self.path / name)
         self.retire(self.stale)
-        for name in _FOLDERS:
+        for name in FOLDERS:
             if os.path.lexists(self.path / name):
                 _rename(self.path / name, self._old / f"discarded-{name}")
         self._successor = None
@@ -257,5 +258,13 @@ def seed_runs(parent: PathLike) -> list[Path]:
     """The runs in a folder of `train --seeds`, in the order of their seeds."""
     if any(os.path.exists(Path(parent, name)) for name in (STATE, HISTORY)):
         return []
-    runs = [run for run in Path(parent).glob("seed-*") if run.name[5:].isdecimal() and run.is_dir()]
-    return sorted(runs, key=lambda run: int(run.name[5:]))
+    runs = [
+        run
+        for run in Path(parent).glob("seed-*")
+        if run.name.removeprefix("seed-").isdecimal() and run.is_dir()
+    ]
+    return sorted(runs, key=seed_in_name)
+
+
+def seed_in_name(run: Path) -> int:
+    return int(run.name.removeprefix("seed-"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -123,12 +124,12 @@ class Predictions:
         self._scorer = Scorer(nlp)
         predicted: list[Example] = []
 
-        class Keeper(Scorer):
+        class Collector(Scorer):
             def score(self, examples: Iterable[Example], **options: object) -> dict[str, Any]:
                 predicted.extend(examples)
                 return {}
 
-        nlp.evaluate([example for each in documents for example in each], scorer=Keeper(nlp))
+        nlp.evaluate([example for each in documents for example in each], scorer=Collector(nlp))
         rest = iter(predicted)
         self._documents = [[next(rest) for _ in each] for each in documents]
         self.whole = self._score(self._documents)
@@ -143,8 +144,8 @@ class Predictions:
         with _keeping_counts():
             alone = [self._score([each]) for each in self._documents]
         blocks = np.arange(len(alone)) % BLOCKS
-        rests = list[dict[str, float]]()
-        rows, marks = {}, {}
+        rows = {}
+        marks = {}
         for key in keys:
             ratios = _ratios_in(key, self.whole)
             counts = np.array([[getattr(s.get(r), "parts", (0, 0)) for r in ratios] for s in alone])
@@ -152,8 +153,7 @@ class Predictions:
                 left = [_mean_ratio(counts[blocks != block].sum(0)) for block in range(BLOCKS)]
                 marks[key] = [tuple(each.ravel().tolist()) for each in counts]
             else:
-                rests = rests or [self._score(self._without(block)) for block in range(BLOCKS)]
-                left = [rest.get(key, self.whole[key]) for rest in rests]
+                left = [rest.get(key, self.whole[key]) for rest in self._without_each_block]
                 marks[key] = [
                     (1, own.get(key, 0), *(v for e in each for v in e.predicted.cats.values()))
                     for own, each in zip(alone, self._documents, strict=True)
@@ -161,8 +161,12 @@ class Predictions:
             rows[key] = np.array([self.whole[key], *left], np.float64)
         return Scored(list(self.whole), len(alone), rows, marks)
 
-    def _without(self, block: int) -> list[list[Example]]:
-        return [each for i, each in enumerate(self._documents) if i % BLOCKS != block]
+    @functools.cached_property
+    def _without_each_block(self) -> list[dict[str, float]]:
+        return [
+            self._score([each for i, each in enumerate(self._documents) if i % BLOCKS != block])
+            for block in range(BLOCKS)
+        ]
 
 
 def flat(scores: Mapping[str, object], prefix: str = "") -> dict[str, float]:

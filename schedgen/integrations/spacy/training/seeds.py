@@ -29,7 +29,8 @@ def seed_of(config: Config) -> int:
 
 def with_seed(config: Config, seed: int) -> Config:
     """As with `--system.seed`, unless `[training]` has a seed of its own."""
-    config, follows = config.copy(), entry(config, "training.seed", "") in ("", "${system.seed}")
+    follows = entry(config, "training.seed", "") in ("", "${system.seed}")
+    config = config.copy()
     put(config, "system.seed" if follows else "training.seed", seed)
     return config
 
@@ -76,7 +77,9 @@ def require_same(first: Path, identity: Identity, run: Path, own: Identity) -> N
 def _requests(saved: Snapshot) -> str:
     """What a run was told to do while it trained."""
     words = []
-    for change in (change for change in saved.changes if change.get("by") == "request"):
+    for change in saved.changes:
+        if change.get("by") != "request":
+            continue
         if change["kind"] == "scale":
             words.append(f"scaled by {change['factor']:g} at step {change['step']:,}")
         else:

@@ -24,8 +24,9 @@ def caught_signals() -> Iterator[list[int]]:
         put_back()
 
     if threading.current_thread() is threading.main_thread():
-        numbers = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGBREAK")]
-        usual |= {number: signal.signal(number, note) for number in numbers if number}
+        for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
+            if number := getattr(signal, name, None):  # only Windows has the last
+                usual[number] = signal.signal(number, note)
     try:
         yield caught
     finally:

@@ -20,7 +20,7 @@ from ....errors import ScheduleError, describe_error, locating
 from .. import random_state
 from . import tensors
 from .batches import Place
-from .loop import Loop, Tally, plain_overrides
+from .loop import Loop, Progress, plain_overrides
 from .options import Options, read_options
 from .saving import LAST, RAW
 
@@ -41,7 +41,7 @@ class Snapshot:
     config: str  # as given, with the overrides
     identity: State  # the digests of `Identity`
     options: Options
-    progress: Tally
+    progress: Progress
     place: Place
     random: State
     schedules: State
@@ -54,7 +54,7 @@ class Snapshot:
     unseen: dict[str, list[int]]
     performance: State
     out_of_epochs: bool
-    ended: bool | None  # not known of the first runs
+    ended: bool | None  # `None` if its version did not store that
 
     @property
     def changes(self) -> list[State]:
@@ -77,47 +77,73 @@ def read(path: Path, advice: str = START_AGAIN, *, weights: bool = True) -> Snap
             state = json.loads(file["json"].tobytes())
             arrays = {name: file[name] for name in file if weights and name != "json"}
             states.fields(state, VERSION)
-            state = _upgrade(state, path)
-            progress = Tally(**state["progress"])
-            progress.results = [(float(score), int(step)) for score, step in progress.results]
-            losses = progress.losses.items()
-            progress.losses = {name: np.float32(v) if f32 else v for name, (v, f32) in losses}
-            state |= {"options": read_options(state["options"]), "place": Place(**state["place"])}
-            state |= {"progress": progress, "control": read_control(state["control"])}
-            return Snapshot(path, arrays, **{k: v for k, v in state.items() if k != "version"})
+            return _from_json(_upgrade(state, path), path, arrays)
     except ScheduleError:
         raise
     except Exception as error:
         raise ScheduleError(f"is damaged ({describe_error(error)}). {advice}", file=path) from None
 
 
+def _from_json(state: State, path: Path, arrays: tensors.Arrays) -> Snapshot:
+    progress = Progress(**state["progress"])
+    progress.results = [(float(score), int(step)) for score, step in progress.results]
+    progress.losses = {
+        name: np.float32(loss) if is_float32 else loss
+        for name, (loss, is_float32) in progress.losses.items()
+    }
+    fields = state | {
+        "options": read_options(state["options"]),
+        "progress": progress,
+        "place": Place(**state["place"]),
+        "control": read_control(state["control"]),
+    }
+    del fields["version"]
+    return Snapshot(path, arrays, **fields)
+
+
 def _upgrade(old: State, path: Path) -> State:
-    """Version 1 has no options and no clock. Version 2 gave a run with only a budget 10**12 steps,
-    sourced the components of a trained pipeline, and kept the time of a killed run in a file.
-    Version 3 has flags for how a run's pipeline is made, and for what ends it."""
-    if old["version"] == VERSION:
-        return old
-    first: State = {"options": {}, "unseen": {}, "ended": None, "out_of_epochs": False}
-    state = first | {"control": {"used": old["progress"]["seconds"]}} | old
-    options = dict(state["options"])
+    """A state of any version as one of the newest, a version at a time."""
+    state = old
     if old["version"] < 3:
-        is_cooldown = state.pop("cooldown")
-        options["origin"] = options.pop("cools", None)
-        # In version 1, a cooldown's config said where it ends.
-        options["is_cooldown"] = is_cooldown and old["version"] == 2
-        options["added"] = {k: v for k, v in options.get("added", {}).items() if v != 10**12}
-        options["is_warm"] = bool(options.get("source") or is_cooldown)
-        if options["is_warm"]:
-            del state["identity"]["pipeline"]
-        if (clock := path.parent / ".schedgen" / "clock").is_file():
-            state["control"]["used"] = max(state["control"]["used"], read_json(clock))
+        state = _as_version_3(state, path)
+    if old["version"] < 4:
+        state = _as_version_4(state)
+    return state
+
+
+def _as_version_3(old: State, path: Path) -> State:
+    """Version 1 has no options and no clock. Version 2 gave a run with only a budget 10**12 steps,
+    sourced the components of a trained pipeline, and kept the time of a killed run in a file."""
+    lacking: State = {
+        "options": {},
+        "control": {"used": old["progress"]["seconds"]},
+    }
+    state = lacking | old
+    is_cooldown = state.pop("cooldown")
+    options = dict(state["options"])
+    options["origin"] = options.pop("cools", None)
+    # In version 1, a cooldown's config said where it ends.
+    options["is_cooldown"] = is_cooldown and old["version"] == 2
+    options["added"] = {k: v for k, v in options.get("added", {}).items() if v != 10**12}
+    options["is_warm"] = bool(options.get("source") or is_cooldown)
+    if options["is_warm"]:
+        del state["identity"]["pipeline"]
+    if (clock := path.parent / ".schedgen" / "clock").is_file():
+        state["control"]["used"] = max(state["control"]["used"], read_json(clock))
+    return state | {"version": 3, "options": options}
+
+
+def _as_version_4(old: State) -> State:
+    """Version 3 has flags for how a run's pipeline is made, and for what ends it."""
+    options = dict(old["options"])
     options["pipeline"] = "loaded" if options.pop("is_warm") else "initialized"
     stops_at_stall = options.pop("stops_at_stall", True) and options.get("auto")
     if options.pop("is_cooldown"):
         options["ending"] = "cooldown"
     else:
         options["ending"] = "stall" if stops_at_stall else "limits"
-    return state | {"options": options}
+    lacking: State = {"unseen": {}, "ended": None, "out_of_epochs": False}
+    return lacking | old | {"version": 4, "options": options}
 
 
 def stored_config(saved: Snapshot, overrides: Section | None = None) -> Config:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-_STALL_SHARE = 1 / 3  # of the steps made, which must show a gain. A quarter cost 0.8 points
-_STALL_STEPS = 400  # but at least so many. With 300, a dip ended a text classifier's run early
+_STALL_SHARE = 1 / 3  # of the steps made, which must show a gain. Less ends slow runs too soon
+_STALL_STEPS = 400  # but at least so many, so that a dip early in a run does not end it
 _STALL_GAIN = 0.01  # of the error: a quarter of what seeds differ by
 
 

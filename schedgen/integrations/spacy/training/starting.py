@@ -166,7 +166,7 @@ def _require_room(plans: dict[Path, Job]) -> None:
     """Runs of two configs must never come to stand side by side."""
     folder, job = next(iter(plans.items()))
     parent = folder.parent
-    earlier = seed_runs(folder.parent)
+    earlier = seed_runs(parent)
     if any((parent / name).exists() for name in (STATE, HISTORY, BEST, "meta.json")):
         raise ScheduleError("holds a single run. Name another folder for the seeds.", file=parent)
     if earlier and not job.resume and not job.force:
@@ -190,7 +190,10 @@ def _require_like_the_begun(plans: dict[Path, Job], earlier: list[Path]) -> None
         and not (run in plans and OutputFolder(run).is_promised(plans[run].command))
     ]
     added = [run for run in plans if not (run / STATE).exists()]
-    if not begun or not added or (job := plans[added[0]]).config is None:
+    if not begun or not added:
+        return
+    job = plans[added[0]]
+    if job.config is None:
         return
     old = read_identity(begun[0])
     assert old is not None

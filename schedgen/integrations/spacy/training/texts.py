@@ -14,13 +14,11 @@ from ...._config.files import PathLike, write_bytes
 from ....errors import ScheduleError, explained
 from . import provenance
 from .passages import Passages, text_hash, token_texts
-from .saving import TEXTS
+from .saving import FOLDERS, LAST, TEXTS
 
 if TYPE_CHECKING:
     from spacy.tokens import Doc
     from spacy.training import Example
-
-_IN_A_RUN = ("model-best", "model-last", "before-cooldown", ".pipeline")
 
 
 class TextRecord:
@@ -85,25 +83,25 @@ class TextRecord:
 
     def _inherit(self, path: Path) -> None:
         """From a run's record or else from its corpus, and from the models that it was built on."""
-        run = path
-        while run.name in _IN_A_RUN and not (run / TEXTS).exists():
-            run = run.parent
         if path in self._visited:
             return
         self._visited.add(path)
+        run = path
+        while run.name in FOLDERS and not (run / TEXTS).exists():
+            run = run.parent
         model = _model_in(path)
-        origins = provenance.origins_of(run)
-        sources = origins.sourced
+        lineage = provenance.lineage_of(run)
+        sources = lineage.sourced
         if not self._load(run / TEXTS):
-            sources = [*origins.began_from, *sources]
+            sources = [*lineage.began_from, *sources]
             try:
-                for doc in provenance.training_documents(model, origins):
+                for doc in provenance.training_documents(model, lineage):
                     self._add(doc)
             except ScheduleError as error:
                 self._doubt(str(error))
         for name in sources:
             try:
-                self._inherit_source(name, origins.directory, model)
+                self._inherit_source(name, lineage.directory, model)
             except ScheduleError as error:
                 self._doubt(str(error))
 
@@ -112,10 +110,10 @@ class TextRecord:
             source = provenance.find_source(name, directory)
             if provenance.is_newer(_model_in(source) / "meta.json", model):
                 self._doubt(f"it was built on {name}, which has changed since")
-        known = len(self.unknown)
+        count = len(self.unknown)
         self._inherit(source.resolve())
-        found = self.unknown[known:]
-        self.unknown = self.unknown[:known]
+        found = self.unknown[count:]
+        self.unknown = self.unknown[:count]
         for reason in found:
             self._doubt(f"it was built on {name}, and {reason}")
 
@@ -137,7 +135,7 @@ class TextRecord:
 
 
 def _model_in(path: Path) -> Path:
-    return path / "model-last" if (path / "model-last").is_dir() else path
+    return path / LAST if (path / LAST).is_dir() else path
 
 
 def text_hashes(examples: Iterable[Example]) -> set[int]:

@@ -63,10 +63,9 @@ def compare_components(config: Config, model: Path) -> None:
     trained = load_filled(model / "config.cfg")["components"]
     wanted = load_filled(config)
     for name, block in wanted.get("components", {}).items():
-        changed = (
-            differences(trained[name], block) if name in trained and "source" not in block else {}
-        )
-        for key, (old, new) in changed.items():
+        if name not in trained or "source" in block:
+            continue
+        for key, (old, new) in differences(trained[name], block).items():
             if new is not None and key.split(".")[0] in ("model", "factory"):
                 raise ScheduleError(
                     f"{key} is {brief(new)} here, but {brief(old)} in {model}, so its weights do "
