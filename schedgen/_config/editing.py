@@ -59,26 +59,48 @@ def _existing_parent(config: Mapping[str, Any], name: str, value: Any) -> tuple[
 
 
 def _replace(lines: list[Line], name: str, value: Any) -> list[str]:
-    parent, _, key = name.rpartition(".")
     is_block = isinstance(value, Mapping)
-    old = [i for i, line in enumerate(lines) if line.belongs_to(name)]
-    same_kind = [i + 1 for i in old if (lines[i].section != parent) == is_block]
-    after_parent = [i + 1 for i, line in enumerate(lines) if line.section == parent]
-    place = (same_kind[:1] or after_parent[-1:] or [len(lines)])[0]
-
-    kept = [_comment(line.text) if i in old else [line.text] for i, line in enumerate(lines)]
-    before, after = ([t for texts in part for t in texts] for part in (kept[:place], kept[place:]))
-    new = format_block(name, value).split("\n") if is_block else [f"{key} = {format_value(value)}"]
+    place = _place_for(lines, name, is_block)
+    before = _without(lines[:place], name)
+    after = _without(lines[place:], name)
+    if is_block:
+        new = format_block(name, value).split("\n")
+        if before and _has_content(before[-1]):
+            new.insert(0, "")
+    else:
+        new = [f"{name.rpartition('.')[2]} = {format_value(value)}"]
     # Indented like the next line, which would otherwise continue the new value.
-    indent = next((indent_of(t) for t in after if t.strip()[:1] not in ("", "#", ";")), "")
-    follows_a_value = bool(before) and before[-1].strip()[:1] not in ("", "#", ";")
-    gap = [""] if is_block and follows_a_value else []
-    return [*before, *gap, *(line and indent + line for line in new), *after]
+    indent = next((indent_of(text) for text in after if _has_content(text)), "")
+    return [*before, *(indent + text if text else "" for text in new), *after]
 
 
-def _comment(line: str) -> list[str]:
-    """What is kept of a line that goes: the comment at its end."""
-    return [found[1]] if (found := _COMMENT.fullmatch(line.rstrip("\r\n"))) else []
+def _place_for(lines: list[Line], name: str, is_block: bool) -> int:
+    """After the old value if that is of the same kind, or else after the parent's last line."""
+    parent = name.rpartition(".")[0]
+    place = len(lines)
+    for index, line in enumerate(lines):
+        is_in_parent = line.section == parent
+        if line.belongs_to(name) and is_block != is_in_parent:
+            return index + 1
+        if is_in_parent:
+            place = index + 1
+    return place
+
+
+def _without(lines: list[Line], name: str) -> list[str]:
+    """Of each line that belongs to `name`, only the comment at its end is kept."""
+    kept = []
+    for line in lines:
+        if not line.belongs_to(name):
+            kept.append(line.text)
+        elif comment := _COMMENT.fullmatch(line.text.rstrip("\r\n")):
+            kept.append(comment[1])
+    return kept
+
+
+def _has_content(text: str) -> bool:
+    """Whether a line is neither blank nor a comment."""
+    return text.strip()[:1] not in ("", "#", ";")
 
 
 def _changed_only(before: Mapping[str, Any], text: str, name: str) -> bool:

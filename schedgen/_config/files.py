@@ -33,14 +33,13 @@ def read_text(path: PathLike, limit: int = -1, *, verbatim: bool = False) -> str
 
     With `verbatim`, a byte-order mark and the line endings are kept too. "-" is standard input.
     """
-    encoding, newline = ("utf-8", "") if verbatim else ("utf-8-sig", None)
     with (
         failing(path, "read"),
         open(
             os.dup(0) if path == "-" else path,
-            encoding=encoding,
+            encoding="utf-8" if verbatim else "utf-8-sig",
             errors="surrogateescape",
-            newline=newline,
+            newline="" if verbatim else None,
         ) as file,
     ):
         return file.read(limit)
@@ -95,7 +94,7 @@ def check_output(path: PathLike, *, force: bool) -> Path:
 _imported: set[tuple[Path, bytes]] = set()
 
 
-def import_code(path: str | os.PathLike[str] | None) -> None:
+def import_code(path: PathLike | None) -> None:
     """Run a Python file for the functions that it registers, once in a process.
 
     As under `python -m spacy`, it can import from the working folder.
@@ -110,7 +109,8 @@ def import_code(path: str | os.PathLike[str] | None) -> None:
             return
         if os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())
-        sys.modules[spec.name] = module = module_from_spec(spec)
+        module = module_from_spec(spec)
+        sys.modules[spec.name] = module
         spec.loader.exec_module(module)
     except Exception as error:
         raise ScheduleError(f"--code {path}: failed with {describe_error(error)}") from error

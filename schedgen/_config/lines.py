@@ -33,8 +33,11 @@ def read_lines(text: str) -> Iterator[Line]:
         if key is None or len(indent_of(line)) <= indent:
             indent = len(indent_of(line))
             header = configparser.ConfigParser.SECTCRE.match(bare)
-            section = header["header"] if header else section
-            key = None if header else re.split("[=:]", bare)[0].strip()
+            if header:
+                section = header["header"]
+                key = None
+            else:
+                key = re.split("[=:]", bare)[0].strip()
         yield Line(line, section, key)
 
 

@@ -18,6 +18,10 @@ _OWN_RUNS = {  # the sections that are runs of their own, and spaCy's limits for
     "distillation": {"max_steps": 0, "max_epochs": 0},
 }
 _DRAWS_A_BATCH = ("spacy.batch_by_words.", "spacy.batch_by_sequence.")
+_DEPENDS_ON_EPOCHS = (
+    "depends on the updates in an epoch, which the batch size itself decides. Write a "
+    "number of draws, or a percentage of a run that only training.max_steps ends."
+)
 
 
 def updates_of(max_steps: int) -> int | None:
@@ -101,7 +105,7 @@ class ConfigRun(RunLength):
     def at(self, section: str) -> RunLength:
         """What "100%" and "1 epoch" refer to in `section`."""
         run = self.of_section(section)
-        return Batches(run) if _is_batch_size(section) else run
+        return Draws(run) if _is_batch_size(section) else run
 
     def of_section(self, section: str) -> ConfigRun:
         """This run, unless `section` is in a part of the config that is a loop of its own."""
@@ -170,7 +174,7 @@ def _is_batch_size(section: str) -> bool:
     return "batcher" in section.split(".")[:2]
 
 
-class Batches(RunLength):
+class Draws(RunLength):
     """A batch size counts the batcher's draws, and itself decides how long an epoch is."""
 
     def __init__(self, run: ConfigRun) -> None:
@@ -185,11 +189,8 @@ class Batches(RunLength):
                 "Write a number of draws."
             )
         if self.run.epochs_may_end_it:
-            self.epochs(self.run.max_epochs)
+            raise ScheduleError(_DEPENDS_ON_EPOCHS)
         return self.run.total()
 
     def epochs(self, count: float) -> float:
-        raise ScheduleError(
-            "depends on the updates in an epoch, which the batch size itself decides. Write a "
-            "number of draws, or a percentage of a run that only training.max_steps ends."
-        )
+        raise ScheduleError(_DEPENDS_ON_EPOCHS)

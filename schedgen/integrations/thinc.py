@@ -188,7 +188,8 @@ def _with_rate(caller: str, optimizer: Optimizer) -> dict[str, Schedule]:
     """Its schedules, and one for a rate that is none. The optimizer gets that only from `_put`."""
     schedules = _schedules(caller, optimizer)
     if "learn_rate" not in schedules:
-        schedules["learn_rate"] = rate = _from_now(optimizer, "learn_rate")
+        rate = _from_now(optimizer, "learn_rate")
+        schedules["learn_rate"] = rate
         if "learn_rate" not in optimizer.schedules:
             # A number is the same at every step. `finish` takes a percentage of this count.
             updates = max(optimizer.nr_update.values(), default=0)

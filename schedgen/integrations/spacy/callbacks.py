@@ -54,8 +54,10 @@ class Callback:
             raise check.refuse("before_update", before_update, "must be a @callbacks block.")
         self.settings = settings
         self.before_update = before_update
-        self.section = f"training.{resolving_section() or 'before_update'}"
-        self.schedules = {} if dropout is None else {"schedule": dropout}
+        self.section = _own_section()
+        self.schedules: dict[str, Schedule] = {}
+        if dropout is not None:
+            self.schedules["schedule"] = dropout
         for name, own in settings.items():
             self.schedules |= {f"components.{name}.{k}": s for k, s in own.schedules.items()}
         self._update: Update | None = None
@@ -123,7 +125,7 @@ def components(components: Any, before_update: Any = None) -> BeforeUpdate:
             `learn_rate` (in place of it), `frozen_steps`, `layer_decay`, `L2` and `dropout`.
         before_update: Another callback, which is called after this one.
     """
-    section = f"training.{resolving_section() or 'before_update'}"
+    section = _own_section()
     with locating(section=section, function=COMPONENTS):
         if not isinstance(components, Mapping):
             raise check.refuse("components", components, "must have a section for each component.")
@@ -133,6 +135,11 @@ def components(components: Any, before_update: Any = None) -> BeforeUpdate:
             return _never_called
         settings = {name: own.fit(run) for name, own in written.items()}
         return _noted(Callback(None, settings, before_update), run)
+
+
+def _own_section() -> str:
+    """That of the callback which is being built, as it may be inside another."""
+    return f"training.{resolving_section() or 'before_update'}"
 
 
 def _noted(callback: Callback, run: RunLength) -> Callback:

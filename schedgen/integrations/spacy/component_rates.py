@@ -60,6 +60,10 @@ class ComponentRates:
             found[name] = own.for_update(step, values)
         return found
 
+    def has_own_rate(self) -> bool:
+        """Whether a component learns in the next update even if the optimizer's rate is 0."""
+        return any(own.rate(0) for own in self.upcoming().values())
+
     def advance(self) -> None:
         self._now = self.upcoming()
         for own in self.settings.values():

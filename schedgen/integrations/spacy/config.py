@@ -37,7 +37,9 @@ def find_callback(config: Section, name: str) -> tuple[str, Any] | None:
 
 def component_blocks(config: Section) -> Iterator[tuple[str, str, Any]]:
     """Each component that has settings of its own: its name, its section and the settings."""
-    section, block = find_callback(config, COMPONENTS) or ("", {})
+    if (found := find_callback(config, COMPONENTS)) is None:
+        return
+    section, block = found
     if isinstance(components := block.get("components"), Mapping):
         for name, settings in components.items():
             yield name, f"{section}.components.{name}", settings
@@ -53,7 +55,8 @@ def find_logger(config: Section) -> tuple[str, dict[str, Any]] | None:
 
 def logger_options(config: Section) -> Section:
     """The arguments of our logger, if the config has it."""
-    return (find_logger(config) or ("", {}))[1]
+    found = find_logger(config)
+    return found[1] if found else {}
 
 
 def scheduled(config: Section) -> Iterator[tuple[str, Any]]:
@@ -73,8 +76,16 @@ BLOCK_KEYS = ("optimizer", "batcher", "logger", "before_update")
 TRAINING_KEYS = (
     *DEFAULTS,
     *BLOCK_KEYS,
-    *("seed", "gpu_allocator", "dropout", "accumulate_gradient", "score_weights"),
-    *("frozen_components", "annotating_components", "dev_corpus", "train_corpus", "before_to_disk"),
+    "seed",
+    "gpu_allocator",
+    "dropout",
+    "accumulate_gradient",
+    "score_weights",
+    "frozen_components",
+    "annotating_components",
+    "dev_corpus",
+    "train_corpus",
+    "before_to_disk",
 )
 
 _LOOPS = ("training.", "pretraining.", "distillation.")
@@ -93,14 +104,20 @@ def is_for_spacy(config: Section) -> bool:
     if "nlp" in config:
         return True
     training = config.get("training")
-    if not isinstance(training, Mapping) or {"model", "optimizer"} & {*config} - {*training}:
+    if not isinstance(training, Mapping):
         return False
-    if not all(difflib.get_close_matches(str(key), TRAINING_KEYS, cutoff=0.85) for key in training):
+    has_own_parts = any(key in config and key not in training for key in ("model", "optimizer"))
+    if has_own_parts or not all(map(_is_like_spacys_key, training)):
         return False
-    if set(BLOCK_KEYS) & set(training):
+    if any(key in training for key in BLOCK_KEYS):
         return True
     has_own_schedules = any(not name.startswith(_LOOPS) for name, _ in find_blocks(config))
-    return not has_own_schedules and bool({"max_steps", "eval_frequency"} & set(training))
+    return not has_own_schedules and ("max_steps" in training or "eval_frequency" in training)
+
+
+def _is_like_spacys_key(key: object) -> bool:
+    """A slip in typing one does not make it another loop's."""
+    return bool(difflib.get_close_matches(str(key), TRAINING_KEYS, cutoff=0.85))
 
 
 def load_filled(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Any:
@@ -145,13 +162,33 @@ def _merged(block: Any, default: Any) -> Any:
 
 
 _WITHOUT_WEIGHTS = (
-    *("attribute_ruler", "doc_cleaner", "entity_ruler", "lemmatizer", "merge_entities"),
-    *("merge_noun_chunks", "merge_subtokens", "sentencizer", "span_ruler", "token_splitter"),
+    "attribute_ruler",
+    "doc_cleaner",
+    "entity_ruler",
+    "lemmatizer",
+    "merge_entities",
+    "merge_noun_chunks",
+    "merge_subtokens",
+    "sentencizer",
+    "span_ruler",
+    "token_splitter",
 )
 _WITH_THINC_MODELS = (
-    *("beam_ner", "beam_parser", "entity_linker", "morphologizer", "ner", "parser", "senter"),
-    *("span_finder", "spancat", "spancat_singlelabel", "tagger", "textcat", "textcat_multilabel"),
-    *("tok2vec", "trainable_lemmatizer"),
+    "beam_ner",
+    "beam_parser",
+    "entity_linker",
+    "morphologizer",
+    "ner",
+    "parser",
+    "senter",
+    "span_finder",
+    "spancat",
+    "spancat_singlelabel",
+    "tagger",
+    "textcat",
+    "textcat_multilabel",
+    "tok2vec",
+    "trainable_lemmatizer",
 )
 _PRETRAINED = re.compile(r"spacy-transformers\.(TransformerModel|Tok2VecTransformer)\.")
 
@@ -200,8 +237,10 @@ def is_trained(config: Section, name: str) -> bool:
         and part.get("upstream", "*") in ("*", name)
     ]
     is_encoder = str(_block(config, name).get("factory")).endswith(("tok2vec", "transformer"))
-    unseen = any("source" in _block(config, other) for other in pipeline if other != name)
-    return not (is_encoder and factors) or any(factors) or unseen
+    if not is_encoder or not factors:
+        return True
+    may_hide_a_listener = any("source" in _block(config, n) for n in pipeline if n != name)
+    return any(factors) or may_hide_a_listener
 
 
 def has_foreign_layers(config: Section, name: str) -> bool:
@@ -224,11 +263,12 @@ def component_problem(config: Section, name: str, settings: Any) -> str | None:
         )
     if block.get("factory") in _WITHOUT_WEIGHTS:
         return f"{name!r} has no weights to train. Remove its section."
-    ours = [a.startswith("spacy.") or "Listener." in a for a in _architectures(block)]
-    layerless = block.get("factory") in _WITH_THINC_MODELS and all(ours)
+    is_all_thinc = block.get("factory") in _WITH_THINC_MODELS and all(
+        each.startswith("spacy.") or "Listener." in each for each in _architectures(block)
+    )
     if name in pretrained_encoders(config) and entry(settings, "dropout") is not None:
         return NO_DROPOUT.format(name)
-    if layerless and entry(settings, "layer_decay") is not None:
+    if is_all_thinc and entry(settings, "layer_decay") is not None:
         return f"layer_decay is for a transformer, and {name!r} is not one. Remove layer_decay."
     return None
 

@@ -102,18 +102,19 @@ def _outside_training(schedule: Schedule, caller: Caller, section: str) -> Value
 
     Lengths that need the corpus are counted at the first use, as most such optimizers have none.
     """
-    from .optimizer import Plan, Setting, adopt  # it imports thinc
+    from .optimizer import Plan, Purpose, adopt  # it imports thinc
 
     run = SpacyRun(caller.run.config, caller.nlp)
     metric = yield 0.0  # for `resolve`, which starts it
     if (optimizer := optimizer_being_built()) is not None:
         trained = None if caller.module == PRETRAINING else caller.nlp
-        adopt(optimizer, Plan(Setting(run, run.config, trained)))
+        adopt(optimizer, Plan(Purpose(run, run.config, trained)))
     if needs(schedule):
-        is_drawn = metric is None
-        if is_drawn:
+        drawn = 0
+        if metric is None:  # the constructor's draw, which needs no true value
             metric = yield 0.0
+            drawn = 1
         with locating(section=section), within(None):
-            schedule = fitted(schedule, run.at(section)).seek(int(is_drawn))
+            schedule = fitted(schedule, run.at(section)).seek(drawn)
     while True:
         metric = yield schedule.send(metric)

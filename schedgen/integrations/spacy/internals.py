@@ -46,7 +46,8 @@ def resolving_section() -> str:
             if "key_parent" in names:  # confection 0.1
                 return str(names["key_parent"])
             if function == "resolve" and "self" in names and "kwargs" in names:
-                path += [] if "args" in names else ["*"]
+                if "args" not in names:  # it is still resolving the positional ones
+                    path.append("*")
             elif function in ("resolve_promises", "_recursive_resolve", "<dictcomp>"):
                 path += [str(names[key]) for key in ("key", "k") if key in names]
     return ".".join(reversed(path))

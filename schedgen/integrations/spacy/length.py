@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ..._config.reading import Section, entry
-from ..._config.runs import Batches, ConfigRun, updates_of
+from ..._config.runs import ConfigRun, Draws, updates_of
 from ..._core.cursor import curve_of
 from ..._core.lazy import Remembered
 from ..._core.run_lengths import within
@@ -49,8 +49,8 @@ class EpochCounter:
     def updates(self, epochs: float) -> float:
         """Between the epochs that were counted, and past the last, it follows a straight line."""
         i = min(bisect.bisect(self._epochs, epochs), len(self._epochs) - 1)
-        (first, last) = self._epochs[i - 1 : i + 1]
-        (low, high) = self._updates[i - 1 : i + 1]
+        first, last = self._epochs[i - 1 : i + 1]
+        low, high = self._updates[i - 1 : i + 1]
         return low + (high - low) * (epochs - first) / (last - first)
 
     def _count(self, nlp: Language, config: Section, epochs: int, updates: float) -> None:
@@ -61,7 +61,8 @@ class EpochCounter:
         (corpus,) = resolve_dot_names(cast("Config", config), [training["train_corpus"]])
         examples = list(corpus(nlp))
         batcher = registry.resolve({"batcher": training["batcher"]})["batcher"]
-        size, sizes = None, getattr(batcher, "keywords", {}).get("size")  # spaCy's are partials
+        sizes = getattr(batcher, "keywords", {}).get("size")  # spaCy's are partials
+        size = None
         if isinstance(sizes, GeneratorType):
             size = Stream(curve_of(behind[sizes]) if sizes in behind else Remembered(sizes))
             batcher.keywords["size"] = itertools.chain.from_iterable(size.turns())
@@ -91,7 +92,8 @@ class EpochCounter:
                 # A plain generator is slow to read on, so one that has moved and stopped is left.
                 first, half, now = map(size.curve.one, (0, size.step // 2, size.step))
                 resting = first != half == now
-            position += 0 if resting else draws * span
+            if not resting:
+                position += draws * span
 
 
 def _sample(epochs: int) -> list[int]:
@@ -140,7 +142,7 @@ class SpacyRun(ConfigRun):
         updates = updates_of(self.max_steps) or math.inf
         epochs = self.max_epochs if self.epochs_may_end_it else min(updates, 10**4)
         assert self.nlp is not None
-        with within(Batches(self)):
+        with within(Draws(self)):
             return EpochCounter(self.nlp, self.config, int(epochs), updates)
 
 

@@ -38,25 +38,27 @@ class LiveSchedules(ScheduleSet):
     def __init__(self, training: Section, callbacks: Mapping[str, Callback]) -> None:
         from thinc.api import Optimizer
 
-        self._optimizer = optimizer = training["optimizer"]
+        optimizer = training["optimizer"]
+        self._optimizer = optimizer
         self._attributes: dict[str, str] = {}
         self._columns: dict[str, str] = {}  # the table's name for each section that it shows
         self.components: dict[str, ComponentSettings] = {}
         schedules: dict[str, Schedule] = {}
         scheduled = list(getattr(optimizer, "schedules", ()))
+        self.has_plain_rate = "learn_rate" not in scheduled
         # A rate that is a number becomes a schedule too, so that it can be steered.
-        is_steerable = "learn_rate" in scheduled or type(optimizer) is Optimizer
-        steerable = ["learn_rate"] if is_steerable else []
-        for attribute in dict.fromkeys([*steerable, *scheduled]):
+        if not self.has_plain_rate or type(optimizer) is Optimizer:
+            scheduled = ["learn_rate", *(name for name in scheduled if name != "learn_rate")]
+        for attribute in scheduled:
             name = ARGUMENTS.get(attribute, attribute)
             section = f"training.optimizer.{name}"
             schedules[section] = as_own(optimizer, attribute)
             self._columns[section] = name
             self._attributes[section] = attribute
-        self.has_plain_rate = "learn_rate" not in scheduled
         keywords = getattr(training.get("batcher"), "keywords", {})  # spaCy's are partials
         if isinstance(keywords.get("size"), Iterator):
-            keywords["size"] = schedules[SIZE_SECTION] = as_schedule(keywords["size"])
+            keywords["size"] = as_schedule(keywords["size"])
+            schedules[SIZE_SECTION] = keywords["size"]
             self._columns[SIZE_SECTION] = "batch_size"
         for section, callback in sorted(callbacks.items()):
             schedules |= {f"{section}.{key}": s for key, s in callback.schedules.items()}
@@ -69,8 +71,10 @@ class LiveSchedules(ScheduleSet):
 
     def cool(self, steps: int, ends: Mapping[str, float], shape: str, by: str | None) -> None:
         """A component's `scale` holds its value, so that its rate falls with the optimizer's."""
-        held = {name: self.schedules[name].at(self.step(name)) for name in self.scales}
-        super().cool(steps, {**ends, **held} if self.rates[0] in ends else ends, shape, by)
+        if self.rates[0] in ends:
+            held = {name: self.schedules[name].at(self.step(name)) for name in self.scales}
+            ends = {**ends, **held}
+        super().cool(steps, ends, shape, by)
 
     def unfinished_decay(self) -> float | None:
         """What is left of the rate at the end of its decay, as a share, if that is one of ours and
@@ -115,11 +119,13 @@ class LiveSchedules(ScheduleSet):
     def columns(self, back: int = 0) -> dict[str, float]:
         """The values of the next update or, with `back=1`, the last, by the table's names."""
 
-        def value(schedule: Cursor, section: str = "") -> float:
-            return schedule.at(max(schedule.step - (section in self.ahead) - back, 0))
+        def value(schedule: Cursor, is_ahead: bool = False) -> float:
+            upcoming = schedule.step - 1 if is_ahead else schedule.step
+            return schedule.at(max(upcoming - back, 0))
 
-        values = {c: value(self.schedules[s], s) for s, c in self._columns.items()}
-        values = {"learn_rate": self.optimizer_rate} | values
+        values = {"learn_rate": self.optimizer_rate}
+        for section, column in self._columns.items():
+            values[column] = value(self.schedules[section], section in self.ahead)
         rate = values["learn_rate"]
         for name, settings in self.components.items():
             own = {key: value(schedule) for key, schedule in settings.schedules.items()}

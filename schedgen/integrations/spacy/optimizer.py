@@ -27,7 +27,7 @@ _LOOK_AHEAD = np.concatenate([np.arange(1000), np.geomspace(1000, 1e9, 1000).rou
 
 
 @dataclass(frozen=True)
-class Setting:
+class Purpose:
     """What an optimizer was built for."""
 
     run: RunLength  # what lengths such as "100%" refer to
@@ -38,9 +38,9 @@ class Setting:
 class Plan(dict[str, Any]):
     """An optimizer's `schedules`, and how far it has got. thinc's class takes no new attributes."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, purpose: Purpose) -> None:
         super().__init__()
-        self.setting: Setting | None = setting  # until the schedules are fitted to it
+        self.purpose: Purpose | None = purpose  # until the schedules are fitted to it
         self.components: ComponentRates | None = None
         self.updates = 0
         self.stepped_at = 0  # the updates made when `step_schedules` was last called
@@ -85,7 +85,8 @@ class _FollowsUpdates(SelfAdvancing):
         if settings.is_frozen:
             gradient.fill(0)
             return weights, gradient
-        rate, decay = self.learn_rate, self.L2
+        rate = self.learn_rate
+        decay = self.L2
         try:
             put_value(self, "learn_rate", settings.rate(rate) * factor)  # RAdam ignores `lr_scale`
             put_value(self, "L2", settings.values.get("L2", decay))
@@ -119,26 +120,26 @@ class _FollowsUpdates(SelfAdvancing):
 
     def prepare(self) -> None:
         plan: Plan = self.schedules
-        if plan.setting is not None:
-            self._fit_to(plan.setting)
-            plan.setting = None
+        if plan.purpose is not None:
+            self._fit_to(plan.purpose)
+            plan.purpose = None
         for name in plan:
             plan[name] = as_own(self, name)  # type: ignore[arg-type]
 
-    def _fit_to(self, setting: Setting) -> None:
+    def _fit_to(self, purpose: Purpose) -> None:
         plan: Plan = self.schedules
         ready = {}
         try:
             with within(None):
                 for name, source in plan.items():
                     if (schedule := unwrap(source)) is not None and needs(schedule):
-                        ready[name] = _fit(name, schedule, setting.run)
-                found = {} if setting.nlp is None else read_components(setting.config, setting.run)
+                        ready[name] = _fit(name, schedule, purpose.run)
+                found = {} if purpose.nlp is None else read_components(purpose.config, purpose.run)
         except ScheduleError as error:
             advice = f"To state the lengths of a loop of your own, use {_CREATE}."
             raise ScheduleError(f"{error} {advice}") from error
-        if found and setting.nlp is not None:
-            plan.components = ComponentRates(setting.nlp, found)
+        if found and purpose.nlp is not None:
+            plan.components = ComponentRates(purpose.nlp, found)
         for name, schedule in ready.items():
             plan[name] = schedule
             put_value(self, name, next(schedule))
@@ -159,37 +160,26 @@ class _FollowsUpdates(SelfAdvancing):
     def _count_idle(self) -> int:
         """The updates in a row at rate 0, with the next. Too many past the end are an error."""
         plan: Plan = self.schedules
-        if (rate := plan.get("learn_rate")) is None:
-            return self._count_idle_by_hand()
-        step = rate.step - self.has_drawn_next
-        if rate.at(step):
+        rate = plan.get("learn_rate")
+        if rate is None:
+            is_zero = plan.replaced is not None and not self.learn_rate
+        else:
+            is_zero = not rate.at(self._next_step(rate))
+        if not is_zero or (plan.components and plan.components.has_own_rate()):
             return 0
-        if plan.components and any(own.rate(0) for own in plan.components.upcoming().values()):
-            return 0
-        end = step - plan.idle
-        if plan.idle + 1 > max(end / 10, 1) and _has_ended(rate, end, step):
-            raise ScheduleError(
-                f"the learning rate has been 0 since its schedule ended at step {end:,}, so these "
-                "updates learn nothing. Each nlp.update and each nlp.rehearse is a step. For a "
-                f"fresh schedule that fits your loop, use {_CREATE}. Or set optimizer.learn_rate "
-                "to a number."
-            )
-        return plan.idle + 1
-
-    def _count_idle_by_hand(self) -> int:
-        """`learn_rate *= 0.5` at the start of a warmup ends the schedule at 0."""
-        plan: Plan = self.schedules
-        if self.learn_rate or plan.replaced is None:
-            return 0
-        if plan.components and any(own.rate(0) for own in plan.components.upcoming().values()):
-            return 0
-        if plan.idle + 1 > max(plan.replaced / 10, 1):
+        idle = plan.idle + 1
+        if rate is not None:
+            _refuse_after_the_end(rate, self._next_step(rate), idle)
+        elif idle > max((plan.replaced or 0) / 10, 1):  # as by `*= 0.5` at the start of a warmup
             raise ScheduleError(
                 "optimizer.learn_rate was set to 0, which ended its schedule, so these updates "
                 "learn nothing. Before a warmup's first update it is 0, and so is any multiple of "
                 f"it. Set it to a number above 0, or give a schedule to {_CREATE}."
             )
-        return plan.idle + 1
+        return idle
+
+    def _next_step(self, schedule: Schedule) -> int:
+        return schedule.step - 1 if self.has_drawn_next else schedule.step
 
 
 class PipelineOptimizer(_FollowsUpdates, Optimizer):
@@ -222,6 +212,18 @@ def _following(kind: type) -> type:
 def _fit(attribute: str, schedule: Schedule, run: RunLength) -> Schedule:
     with locating(section=f"training.optimizer.{ARGUMENTS.get(attribute, attribute)}"):
         return fitted(schedule, run).seek(0)
+
+
+def _refuse_after_the_end(rate: Schedule, step: int, idle: int) -> None:
+    """`step` is the last of `idle` updates in a row at rate 0."""
+    end = step + 1 - idle
+    if idle > max(end / 10, 1) and _has_ended(rate, end, step):
+        raise ScheduleError(
+            f"the learning rate has been 0 since its schedule ended at step {end:,}, so these "
+            "updates learn nothing. Each nlp.update and each nlp.rehearse is a step. For a "
+            f"fresh schedule that fits your loop, use {_CREATE}. Or set optimizer.learn_rate "
+            "to a number."
+        )
 
 
 def _has_ended(rate: Schedule, end: int, step: int) -> bool:

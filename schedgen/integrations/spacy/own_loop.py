@@ -40,7 +40,7 @@ def create_optimizer(
     from spacy.util import registry
     from thinc.api import Optimizer
 
-    from .optimizer import Plan, Setting, adopt  # it imports thinc
+    from .optimizer import Plan, Purpose, adopt  # it imports thinc
 
     if not isinstance(nlp, Language):
         raise check.refuse("create_optimizer: nlp", nlp, "is not a spaCy pipeline.")
@@ -49,7 +49,7 @@ def create_optimizer(
     run: RunLength = given
     if steps is None:
         run = SpacyRun(config, nlp if steps_per_epoch is None else None, given.steps_per_epoch)
-    plan = Plan(Setting(run, config, nlp))
+    plan = Plan(Purpose(run, config, nlp))
     block = dict(config["training"]["optimizer"])
     rate = None
     if learn_rate is not None:

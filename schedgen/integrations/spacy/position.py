@@ -6,9 +6,8 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ..._config.files import read_json
+from ..._config.files import read_json, write_text
 from ..._config.reading import Section, entry
 from ..._core import arguments as check
 from ..._core import state as states
@@ -16,14 +15,8 @@ from ..._core.state import State
 from ...errors import ScheduleError, locating
 from .config import DEFAULTS, logger_options
 
-if TYPE_CHECKING:
-    pass
-
-
 FILE_NAME = "schedgen.json"
-
-
-POSITION_VERSION = 1
+VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -40,6 +33,21 @@ def evaluation_mark(checkpoint: Path) -> str:
     meta = read_json(checkpoint / "meta.json")
     scores = meta.get("performance") if isinstance(meta, dict) else None
     return hashlib.sha256(json.dumps(scores, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def write_position(
+    checkpoint: Path, step: int, epoch: int, schedules: State, epochs: dict[float, float]
+) -> None:
+    """The arguments are as in `Position`."""
+    state = {
+        "version": VERSION,
+        "step": step,
+        "epoch": epoch,
+        "evaluation": evaluation_mark(checkpoint),
+        "schedules": schedules,
+        "epochs": list(epochs.items()),
+    }
+    write_text(checkpoint / FILE_NAME, json.dumps(state, indent=2) + "\n", force=True)
 
 
 def _pair(name: str, value: object) -> tuple[float, float]:
@@ -60,13 +68,14 @@ def load_position(checkpoint: Path) -> Position | None:
         ) from None
     with locating(file=path):
         step, epoch, mark, schedules = states.fields(
-            state, POSITION_VERSION, "step", "epoch", "evaluation", "schedules"
+            state, VERSION, "step", "epoch", "evaluation", "schedules"
         )
         if not isinstance(schedules, dict):
             raise check.refuse("schedules", schedules, "is not a table of states.")
         for saved in schedules.values():
             check.whole("step", states.fields(saved, states.VERSION, "step", "plateaus")[0])
-        step, epoch = check.whole("step", step), check.whole("epoch", epoch)
+        step = check.whole("step", step)
+        epoch = check.whole("epoch", epoch)
         pairs = check.each("epochs", state.get("epochs", []), _pair, empty=True)
     return Position(step, epoch, schedules, dict(pairs), stale=mark != evaluation_mark(checkpoint))
 

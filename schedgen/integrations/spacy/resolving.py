@@ -89,7 +89,10 @@ def _describe(resolved: Section, frames: Frames) -> Caller | None:
         whole = {"training": resolved}
         given = resolved
         may_have_pipeline = "train_corpus" in given or "optimizer" in given
-    pipelines, index = _owners(given, frames) if may_have_pipeline else ([], 0)
+    pipelines: list[Language] = []
+    module = ""
+    if may_have_pipeline:
+        pipelines, module = _owners(given, frames)
     if not pipelines:
         run = SpacyRun(resolved if "nlp" in resolved else whole)
         return Caller(run) if run.is_described or whole is resolved else None
@@ -101,7 +104,7 @@ def _describe(resolved: Section, frames: Frames) -> Caller | None:
         config["training"] |= {"max_steps": 0, "train_corpus": given["corpus"]}
     if len({repr([each.get("corpora"), each["nlp"]["lang"]]) for each in configs}) > 1:
         return Caller(_TwoPipelines(config))
-    caller = Caller(SpacyRun(config), pipelines[0], frames[index][0])
+    caller = Caller(SpacyRun(config), pipelines[0], module)
     if caller.trains:
         caller.run = SpacyRun(config, pipelines[0])
         if find_logger(config):
@@ -109,18 +112,22 @@ def _describe(resolved: Section, frames: Frames) -> Caller | None:
     return caller
 
 
-def _owners(given: Section, frames: Frames) -> tuple[list[Language], int]:
-    """The pipelines that `given` could belong to, and the index of the frame that holds them."""
-    language = getattr(sys.modules.get("spacy.language"), "Language", ())
-    others: dict[Language, int] = {}
-    for index, (module, frame) in enumerate(frames):
-        held = [value for value in frame.f_locals.values() if isinstance(value, language)]
+def _owners(given: Section, frames: Frames) -> tuple[list[Language], str]:
+    """The pipelines that `given` could belong to, and the nearest module that holds one."""
+    if (language := getattr(sys.modules.get("spacy.language"), "Language", None)) is None:
+        return [], ""
+    others: dict[Language, None] = {}
+    nearest = ""
+    for module, frame in frames:
+        held = [each for each in frame.f_locals.values() if isinstance(each, language)]
         if held and module.startswith("spacy."):  # beside it may be those that it sources from
-            return [frame.f_locals.get("nlp", held[0])], index
+            return [frame.f_locals.get("nlp", held[0])], module
         if owners := [nlp for nlp in held if _has_block(nlp, given)]:
-            return owners, index
-        others = dict.fromkeys(held, index) | others
-    return list(others), min(others.values(), default=0)
+            return owners, module
+        if held and not others:
+            nearest = module
+        others = dict.fromkeys(held) | others
+    return list(others), nearest
 
 
 def _has_block(nlp: Language, given: Section) -> bool:

@@ -83,7 +83,8 @@ class Update:
         """For each component with settings, or else for one, whose `finish_update` ends this."""
         trained = [name for name, pipe in self.nlp.pipeline if is_updated(pipe)]
         trained = [name for name in trained if name not in exclude]
-        for name in [name for name in trained if name in step.settings] or trained[:1]:
+        with_settings = [name for name in trained if name in step.settings]
+        for name in with_settings or trained[:1]:
             stand_in = Component(self.nlp.get_pipe(name), self, name, step)
             place_component(self.nlp, name, stand_in)
             self._placed.append(stand_in)

@@ -15,7 +15,7 @@ from ..._config.reading import Section, entry, is_block, walk
 from ..._core.arguments import from_text
 from ..._core.run_lengths import OPEN_RUN, within
 from ...errors import ScheduleError, brief, explain, suggest
-from .config import CALLBACK_SECTION, DEFAULTS, DROPOUT, find_logger
+from .config import CALLBACK_SECTION, DEFAULTS, DROPOUT, logger_options
 from .loggers import logger
 
 Objection = tuple[str, str, str]
@@ -29,7 +29,8 @@ def objections(training: Section) -> Iterator[Objection]:
     defaults = DEFAULT_CONFIG.interpolate()["training"]
     for key, value in training.items():
         section = f"training.{key}"
-        if key in DEFAULTS or (type(value), value) == (type(defaults.get(key)), defaults.get(key)):
+        default = defaults.get(key)
+        if key in DEFAULTS or (type(value) is type(default) and value == default):
             continue
         if unknown := list(_misnamed(section, value)):
             yield from unknown
@@ -57,11 +58,10 @@ def _misnamed(section: str, value: object) -> Iterator[Objection]:
     if not isinstance(value, Mapping):
         return
     for place, block in walk(value, section):
-        marker = next((key for key in block if key.startswith("@")), "@schedules")
-        name = block.get(marker)
-        kinds = [f"@{kind}" for kind in registry.get_registry_names()]
-        if marker == "@schedules" or not isinstance(name, str):
+        marker = next((key for key in block if key.startswith("@")), None)
+        if marker is None or marker == "@schedules" or not isinstance(name := block[marker], str):
             continue
+        kinds = [f"@{kind}" for kind in registry.get_registry_names()]
         if marker not in kinds:
             yield (place, "build", f"spaCy has no {marker}.{suggest(marker, kinds)}")
         elif not registry.has(marker[1:], name):
@@ -101,7 +101,7 @@ def _failure(defaults: Section, key: str, value: object) -> str | None:
             training = Config(dict(defaults)).merge({key: _without_schedules(value, key)})
             registry.fill(training, schema=ConfigSchemaTraining, validate=True)
             if key == "logger":  # another package's is left unbuilt, as it may create files
-                _, ours = find_logger({"training": training}) or ("", {})
+                ours = logger_options({"training": training})
                 logger(**{k: v for k, v in ours.items() if k not in ("@loggers", "logger")})
             else:
                 _use(registry.resolve(training, schema=ConfigSchemaTraining))
