@@ -19,12 +19,13 @@ from ..._core.run_lengths import within
 from ..._core.running import VERSION, ScheduleSet, own_copies
 from ..._core.state import State, fields
 from ...configs import Source, read_schedule
-from ...errors import ScheduleError, locating, suggest
+from ...errors import ScheduleError, locating
 from ...schedule import Schedule
+from .checks import refuse_changes_within, refuse_other_position
+from .places import RATE, holder
 from .progress import FitRun, updater
 
 _NAME = "ScheduleCallback"
-_RATE = "learning_rate"
 
 
 class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
@@ -50,7 +51,7 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self.monitor = monitor
         self._written: dict[str, Schedule] = {}  # with their lengths as the user wrote them
         self._bound: dict[str, tuple[Bound, str]] = {}  # each with its attribute
-        self._add(_RATE, rate, "rate")
+        self._add(RATE, rate, "rate")
         self._rates = [*self._written, *self._bound]
         for name, source in others.items():
             self._add(name, source, name)
@@ -83,7 +84,7 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
         bound = list(source._running.schedules)
         for attribute in bound:
             logged = name if len(bound) == 1 else f"{name}_{attribute}"
-            if name == _RATE and argument == "rate":
+            if name == RATE and argument == "rate":
                 logged = attribute
             self._refuse_taken(logged)
             self._bound[logged] = (source, attribute)
@@ -204,7 +205,7 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
         running = self._fitted(run)
         running.load_state_dict(state)
         if self._has_own_position:
-            _refuse_other_position(running, made)
+            refuse_other_position(running, made)
         running.seek(made)
         running.limit = None if run.steps is None else int(run.steps)
         if any(each.finished for each in running.schedules.values()):
@@ -213,7 +214,7 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
                 "before fit, or make a new callback to train on."
             )
         if self.model.steps_per_execution > 1:
-            _refuse_changes_within(running, run, self.model.steps_per_execution)
+            refuse_changes_within(running, run, self.model.steps_per_execution)
         for binding, _ in self._bound.values():
             binding._running.limit = running.limit
         self._running = running
@@ -224,7 +225,7 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def _find_places(self) -> dict[str, tuple[object, str]]:
         """The object and the attribute that each value goes to."""
         model = self.model
-        places = {name: (_holder(model, name), name) for name in self._written}
+        places = {name: (holder(model, name), name) for name in self._written}
         for name, (binding, attribute) in self._bound.items():
             places[name] = (binding._target, attribute)
         seen = set()
@@ -244,9 +245,9 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
         values = self._current(_NAME).values()
-        if values.get(_RATE, 0) < 0:
+        if values.get(RATE, 0) < 0:
             raise ScheduleError(
-                f"the learning rate has come to {values[_RATE]:g}. Bound the schedule with clip.",
+                f"the learning rate has come to {values[RATE]:g}. Bound the schedule with clip.",
                 function=_NAME,
             )
         for name, value in values.items():
@@ -304,9 +305,9 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
             self.model.stop_training = True
 
     def _warn_of_other_writers(self) -> None:
-        if _RATE in self._written and _RATE in self._used:
+        if RATE in self._written and RATE in self._used:
             rate = float(self.model.optimizer.learning_rate.value)
-            if not np.isclose(rate, self._used[_RATE], rtol=1e-2, atol=1e-7):
+            if not np.isclose(rate, self._used[RATE], rtol=1e-2, atol=1e-7):
                 self._warn_once(
                     "something else has set the learning rate, which lasts only until the next "
                     "batch. In place of ReduceLROnPlateau, put a plateau in the schedule. To "
@@ -317,51 +318,3 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if message not in self._warned:
             self._warned.add(message)
             warnings.warn(f"{_NAME}: {message}", stacklevel=2)
-
-
-def _holder(model: Any, name: str) -> object:
-    """The optimizer or the model, whichever has an attribute of this name."""
-    optimizer = updater(model)
-    holders = [each for each in (optimizer, model) if hasattr(each, name)]
-    if name == _RATE or len(holders) == 1:
-        return holders[0]
-    if holders:
-        raise ScheduleError(
-            f"both the optimizer and the model have {name!r}. Say which, with "
-            f"{name}=bind(target, {name}=schedule)."
-        )
-    raise ScheduleError(
-        f"neither the optimizer nor the model has an attribute {name!r}."
-        f"{suggest(name, [*dir(optimizer), *dir(model)])} For a layer's or a loss's variable, "
-        f"pass {name}=bind(layer, attribute=schedule)."
-    )
-
-
-def _refuse_other_position(running: ScheduleSet, made: int) -> None:
-    for name, schedule in running.schedules.items():
-        if schedule.step not in (0, made):
-            raise ScheduleError(
-                f"{name} stands at step {schedule.step}, but the optimizer has made {made} "
-                "updates. Load the model and the state of one checkpoint, or set the optimizer's "
-                "count. To begin later in a schedule, use skip(schedule, steps)."
-            )
-
-
-def _refuse_changes_within(running: ScheduleSet, run: FitRun, together: int) -> None:
-    """Keras calls no callback between the batches that it runs `together`."""
-    problem = (
-        f"with steps_per_execution={together}, a value can be set only every {together} batches"
-    )
-    ways = "Compile with steps_per_execution=1, or give the optimizer a rate from to_keras."
-    if run.batches is None:
-        raise ScheduleError(
-            f"{problem}, and the data has no length to check that by. Pass steps_per_epoch= to "
-            f"the model's fit. Or: {ways}"
-        )
-    batches = np.arange(run.batches)
-    for epoch in range(run.epochs_left):
-        steps = (run.first_batch + epoch * run.batches + batches) // run.accumulation
-        for name, schedule in running.schedules.items():
-            values = schedule.at(steps)
-            if (values != values[batches - batches % together]).any():
-                raise ScheduleError(f"{problem}, but {name} changes in between. {ways}")
