@@ -22,7 +22,7 @@ from ...configs import Source, read_schedule
 from ...errors import ScheduleError, locating
 from ...schedule import Schedule
 from .checks import refuse_changes_within, refuse_other_position
-from .places import RATE, holder
+from .places import RATE, Place, check_places, holder
 from .progress import FitRun, updater
 
 _NAME = "ScheduleCallback"
@@ -51,10 +51,14 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self.monitor = monitor
         self._written: dict[str, Schedule] = {}  # with their lengths as the user wrote them
         self._bound: dict[str, tuple[Bound, str]] = {}  # each with its attribute
-        self._add(RATE, rate, "rate")
+        if isinstance(rate, Bound):
+            for attribute in rate._running.schedules:
+                self._bind(attribute, rate, attribute)
+        else:
+            self._written[RATE] = read_schedule(f"{_NAME}: rate", rate)
         self._rates = [*self._written, *self._bound]
         for name, source in others.items():
-            self._add(name, source, name)
+            self._add(name, source)
         schedules = self._written | self._bound_schedules()
         if monitor is None and any(curve_of(each).trackers for each in schedules.values()):
             raise ScheduleError(
@@ -68,26 +72,26 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._run: FitRun | None = None  # during a `fit`
         self._first_state = self.state_dict()
         self._has_own_position = True  # it does not stand where an optimizer's count put it
-        self._places: dict[str, tuple[object, str]] = {}
-        self._used: dict[str, float] = {}
+        self._places: dict[str, Place] = {}
+        self._used: dict[str, float] = {}  # the values of the latest batch
         self._has_validated = False  # in this epoch
-        self._has_heard = False
+        self._has_heard = False  # whether `monitor` has ever been logged
         self._warned: set[str] = set()
         for binding, _ in self._bound.values():
             binding._catch_up = self._catch_up
 
-    def _add(self, name: str, source: Source | Bound, argument: str) -> None:
+    def _add(self, name: str, source: Source | Bound) -> None:
         if not isinstance(source, Bound):
             self._refuse_taken(name)
-            self._written[name] = read_schedule(f"{_NAME}: {argument}", source)
+            self._written[name] = read_schedule(f"{_NAME}: {name}", source)
             return
         bound = list(source._running.schedules)
         for attribute in bound:
-            logged = name if len(bound) == 1 else f"{name}_{attribute}"
-            if name == RATE and argument == "rate":
-                logged = attribute
-            self._refuse_taken(logged)
-            self._bound[logged] = (source, attribute)
+            self._bind(name if len(bound) == 1 else f"{name}_{attribute}", source, attribute)
+
+    def _bind(self, name: str, binding: Bound, attribute: str) -> None:
+        self._refuse_taken(name)
+        self._bound[name] = (binding, attribute)
 
     def _refuse_taken(self, name: str) -> None:
         if name in self._written or name in self._bound:
@@ -146,12 +150,12 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
     def state_dict(self) -> State:
         """The positions, the plateaus' progress and the changes, as plain JSON types."""
-        if self._running is None and self._waiting is not None:
+        if self._running is not None:
+            self._catch_up()
+            return self._running.state_dict()
+        if self._waiting is not None:
             return self._waiting
-        if self._running is None:
-            return ScheduleSet(self._written | self._bound_schedules(), ahead=()).state_dict()
-        self._catch_up()
-        return self._running.state_dict()
+        return ScheduleSet(self._written | self._bound_schedules(), ahead=()).state_dict()
 
     def load_state_dict(self, state: State) -> None:
         """Continue from a saved state, with the model that was saved at the same time.
@@ -222,25 +226,13 @@ class ScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._places = places
         self._has_own_position = False
 
-    def _find_places(self) -> dict[str, tuple[object, str]]:
+    def _find_places(self) -> dict[str, Place]:
         """The object and the attribute that each value goes to."""
         model = self.model
         places = {name: (holder(model, name), name) for name in self._written}
         for name, (binding, attribute) in self._bound.items():
             places[name] = (binding._target, attribute)
-        seen = set()
-        for target, attribute in places.values():
-            attributes.refuse_unread(target, attribute)
-            held = getattr(target, attribute)
-            if attributes.is_outside(model, held) and attributes.is_outside(model.optimizer, held):
-                raise ScheduleError(
-                    f"{attribute} is not one of this model's variables, so JAX would compile it as "
-                    f"a constant. {attributes.USE_A_VARIABLE} A loss can read that variable."
-                )
-            identity = id(held) if isinstance(held, keras.Variable) else (id(target), attribute)
-            if identity in seen:
-                raise ScheduleError(f"two schedules would set {attribute}. Keep one.")
-            seen.add(identity)
+        check_places(model, places.values())
         return places
 
     def on_train_batch_begin(self, batch: int, logs: object = None) -> None:

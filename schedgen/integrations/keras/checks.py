@@ -10,6 +10,7 @@ from .progress import FitRun
 
 
 def refuse_other_position(running: ScheduleSet, made: int) -> None:
+    """A schedule must be at its start, or at the count of updates `made`."""
     for name, schedule in running.schedules.items():
         if schedule.step not in (0, made):
             raise ScheduleError(
