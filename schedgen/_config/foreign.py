@@ -71,13 +71,16 @@ def prepared_arguments(
     try:
         Registry.resolve({"block": {marker: block[marker], **arguments}})
     except confection.ConfigValidationError as error:
-        texts = [
-            f" {key}={brief(value)} arrived as text: write a number as JSON does (0.001, 10000), "
-            "with no comma and no comment after it."
-            for key, value in arguments.items()
-            if isinstance(value, str)
-        ]
-        raise ScheduleError(
-            f"{explain(error).replace('block.', '')}.{''.join(texts)}", function=block[marker]
-        ) from None
+        problem = f"{explain(error).replace('block.', '')}.{_hints(arguments)}"
+        raise ScheduleError(problem, function=block[marker]) from None
     return calls[0]
+
+
+def _hints(arguments: Section) -> str:
+    """The usual cause of a refused argument, which confection's message does not name."""
+    return "".join(
+        f" {key}={brief(value)} arrived as text: write a number as JSON does (0.001, 10000), "
+        "with no comma and no comment after it."
+        for key, value in arguments.items()
+        if isinstance(value, str)
+    )

@@ -131,9 +131,11 @@ def load_filled(source: ConfigSource, overrides: Mapping[str, Any] | None = None
         return config
     filled = {"optimizer": _merged(training.get("optimizer", {}), _OPTIMIZER)}
     if "batcher" in training:
+        batcher: dict[str, Any] = dict(_BATCHER)
         # A size that the user left out stays out: building the default would import thinc.
-        size = {} if entry(config, SIZE_SECTION) is None else {"size": STOCK_SIZE}
-        filled["batcher"] = _merged(training["batcher"], _BATCHER | size)
+        if entry(config, SIZE_SECTION) is not None:
+            batcher["size"] = STOCK_SIZE
+        filled["batcher"] = _merged(training["batcher"], batcher)
     return {**config, "training": {**training, **filled}}
 
 

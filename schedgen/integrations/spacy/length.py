@@ -61,11 +61,7 @@ class EpochCounter:
         (corpus,) = resolve_dot_names(cast("Config", config), [training["train_corpus"]])
         examples = list(corpus(nlp))
         batcher = registry.resolve({"batcher": training["batcher"]})["batcher"]
-        sizes = getattr(batcher, "keywords", {}).get("size")  # spaCy's are partials
-        size = None
-        if isinstance(sizes, GeneratorType):
-            size = Stream(curve_of(behind[sizes]) if sizes in behind else Remembered(sizes))
-            batcher.keywords["size"] = itertools.chain.from_iterable(size.turns())
+        size = _seekable_size(batcher)
 
         def run_epoch(ahead: float) -> tuple[int, int]:
             """The batches and the sizes drawn in an epoch that begins at draw `ahead`."""
@@ -94,6 +90,16 @@ class EpochCounter:
                 resting = first != half == now
             if not resting:
                 position += draws * span
+
+
+def _seekable_size(batcher: Any) -> Stream | None:
+    """If a batcher's size is a schedule, make it draw from a stream that can be moved."""
+    sizes = getattr(batcher, "keywords", {}).get("size")  # spaCy's are partials
+    if not isinstance(sizes, GeneratorType):
+        return None
+    size = Stream(curve_of(behind[sizes]) if sizes in behind else Remembered(sizes))
+    batcher.keywords["size"] = itertools.chain.from_iterable(size.turns())
+    return size
 
 
 def _sample(epochs: int) -> list[int]:

@@ -129,12 +129,14 @@ class _FollowsUpdates(SelfAdvancing):
     def _fit_to(self, purpose: Purpose) -> None:
         plan: Plan = self.schedules
         ready = {}
+        found = {}
         try:
             with within(None):
                 for name, source in plan.items():
                     if (schedule := unwrap(source)) is not None and needs(schedule):
                         ready[name] = _fit(name, schedule, purpose.run)
-                found = {} if purpose.nlp is None else read_components(purpose.config, purpose.run)
+                if purpose.nlp is not None:
+                    found = read_components(purpose.config, purpose.run)
         except ScheduleError as error:
             advice = f"To state the lengths of a loop of your own, use {_CREATE}."
             raise ScheduleError(f"{error} {advice}") from error

@@ -168,11 +168,12 @@ def begin_cooldown(loop: Loop, origin: Origin, saved: Snapshot | None) -> None:
         )
     for section in (*live.rates, *live.scales):
         component = section.split(".")[-2]
-        column = "learn_rate" if section == RATE_SECTION else f"{component}_learn_rate"
-        start = rates[column]
-        end = 0.0
+        rate = rates["learn_rate" if section == RATE_SECTION else f"{component}_learn_rate"]
         if section in live.scales:  # it holds, so that the rate falls with the optimizer's
-            start = end = start / (rates["learn_rate"] or math.inf)
-        fall = {"steps": count, "start": float(start), "end": float(end), "shape": "linear"}
-        steer(live.schedules[section], last, "finish", "cooldown", **fall)
+            scale = float(rate / rates["learn_rate"]) if rates["learn_rate"] else 0.0
+            ends = {"start": scale, "end": scale}
+        else:
+            ends = {"start": float(rate), "end": 0.0}
+        schedule = live.schedules[section]
+        steer(schedule, last, "finish", "cooldown", steps=count, **ends, shape="linear")
     live.put()

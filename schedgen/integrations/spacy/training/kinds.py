@@ -110,12 +110,12 @@ def _resumed(saved: SavedRun, request: Request) -> Resumed:
     changed = other_values(old, new)
     _require_continuable(old, new, changed, request.output)
     raised = [name for name in LIMITS if name in changed and _is_raised(name, saved, new)]
-    holding = _holding(saved.state, new, raised) if raised else []
+    holding = _holding(saved.state, new, raised)
     if raised and not holding:
         return Resumed(changed, tuple(raised))
     has_a_budget = new.options["--budget"]  # then only the clock can tell whether it has ended
-    if changed and saved.state.ended and (holding or not has_a_budget):
-        raise has_finished(changed, request.output, holding or _holding(saved.state, new, []))
+    if changed and saved.state.ended and (raised or not has_a_budget):
+        raise has_finished(changed, request.output, holding)
     return Resumed(changed)
 
 

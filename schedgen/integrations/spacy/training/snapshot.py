@@ -59,7 +59,7 @@ class Snapshot:
     @property
     def changes(self) -> list[State]:
         rates = (own for name, own in self.schedules.items() if name.endswith("learn_rate"))
-        return max((own.get("changes", []) for own in rates), key=len, default=[])
+        return max((own["changes"] for own in rates), key=len, default=[])
 
     @property
     def pipeline(self) -> Path:
@@ -112,13 +112,17 @@ def _upgrade(old: State, path: Path) -> State:
 
 
 def _as_version_3(old: State, path: Path) -> State:
-    """Version 1 has no options and no clock. Version 2 gave a run with only a budget 10**12 steps,
-    sourced the components of a trained pipeline, and kept the time of a killed run in a file."""
+    """Version 1 has no options, no clock and no changes.
+
+    Version 2 gave a run with only a budget 10**12 steps, sourced the components of a trained
+    pipeline, and kept the time of a killed run in a file.
+    """
     lacking: State = {
         "options": {},
         "control": {"used": old["progress"]["seconds"]},
     }
     state = lacking | old
+    state["schedules"] = {name: {"changes": []} | own for name, own in old["schedules"].items()}
     is_cooldown = state.pop("cooldown")
     options = dict(state["options"])
     options["origin"] = options.pop("cools", None)
