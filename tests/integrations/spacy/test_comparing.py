@@ -57,7 +57,7 @@ def test_the_scores_are_spacy_evaluates_and_each_pipeline_runs_once(runs, monkey
     ]
     wanted, calls, pipe = [evaluated(run, data) for run in (short, long)], [], spacy.Language.pipe
     monkeypatch.setattr(spacy.Language, "pipe", lambda *a, **k: calls.append(1) or pipe(*a, **k))
-    monkeypatch.delattr(scoring.Predictions, "_without")  # these are all counted
+    monkeypatch.delattr(scoring.Predictions, "_without_each_block")  # these are all counted
     for found in compare(short, long, data=data, scores=names):
         assert [found.baseline_value, found.value] == [each[found.score] for each in wanted]
         assert found.low <= found.difference <= found.high
