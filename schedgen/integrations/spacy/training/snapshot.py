@@ -91,12 +91,13 @@ def _from_json(state: State, path: Path, arrays: tensors.Arrays) -> Snapshot:
         name: np.float32(loss) if is_float32 else loss
         for name, (loss, is_float32) in progress.losses.items()
     }
-    fields = state | {
+    typed: State = {
         "options": read_options(state["options"]),
         "progress": progress,
         "place": Place(**state["place"]),
         "control": read_control(state["control"]),
     }
+    fields = state | typed
     del fields["version"]
     return Snapshot(path, arrays, **fields)
 
