@@ -45,7 +45,9 @@ def read_pace(saved: Any) -> Pace:
     try:
         seconds, strides = (_read_sample(key, saved[key]) for key in ("seconds", "strides"))
         cooling = saved["cooling"] and _read_sample("cooling", saved["cooling"])
-        return Pace(seconds, strides, check.non_negative("closing", saved["closing"]), cooling)
+        closing = check.non_negative("closing", saved["closing"])
+        evaluations = _read_sample("evaluations", saved["evaluations"])
+        return Pace(seconds, strides, closing, cooling, evaluations)
     except (TypeError, KeyError):
         raise check.refuse("pace", saved, "in the state is damaged.") from None
 

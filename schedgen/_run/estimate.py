@@ -59,6 +59,7 @@ class Pace:
     strides: Sample = field(default_factory=Sample)  # that each moved on by: 1, or its tokens
     closing: float = 0.0  # the seconds that its end is known to take
     cooling: Sample | None = None  # the seconds of the steps since the clock began a cooldown
+    evaluations: Sample = field(default_factory=Sample)  # the seconds from a step to its metric
 
     def add(self, seconds: float, stride: float) -> None:
         self.seconds.add(seconds)
@@ -92,14 +93,14 @@ def last_step(pace: Pace, step: int, planned: int, current: int, left: float, li
     if pace.cooling is not None and pace.cooling.count >= _ENOUGH:
         usual = max(usual, pace.cooling.mean)  # or a run that has slowed would fall only at the end
 
-    slow = min(seconds.largest[PAUSES] - usual, _MOST_KEPT_BACK * limit) if is_steady else 0.0
-    rest = left - max(slow, pace.closing)
+    needed, margin = _kept_back(pace, usual, limit)
+    rest = left - needed
     speed = pace.strides.mean / usual
     spare = 0 if current == planned else min(MARGIN * limit, max(rest, 0)) / 2
     fits = current - step <= (rest - spare) * speed
     if fits and current == planned:
         return planned
-    usable = rest - MARGIN * limit
+    usable = rest - margin
     if usable * speed < pace.strides.mean:
         if fits:
             return current
@@ -109,3 +110,17 @@ def last_step(pace: Pace, step: int, planned: int, current: int, left: float, li
     drift = _DRIFT if pace.cooling is None else _COOLING_DRIFT
     is_near = abs(steps - current) <= drift * current and steps != planned
     return current if fits and is_near else steps
+
+
+def _kept_back(pace: Pace, usual: float, limit: float) -> tuple[float, float]:
+    """The seconds that any run's end needs, and those that a run which does not fit adds."""
+    most = _MOST_KEPT_BACK * limit
+    needed = pace.closing
+    if pace.seconds.count >= _ENOUGH:
+        needed = max(needed, min(pace.seconds.largest[PAUSES] - usual, most))
+    # A metric may come before its step is counted, so the time up to it may hold a step.
+    evaluation = max((pace.evaluations.least or 0.0) - usual, 0.0)
+    if pace.evaluations.count > 1:  # a regular evaluation can come just before the last
+        return max(needed, evaluation), MARGIN * limit + evaluation
+    # The only one so far may have held a pause, so it does not decide whether the run fits.
+    return needed, MARGIN * limit + 2 * min(evaluation, most)

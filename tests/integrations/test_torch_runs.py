@@ -131,6 +131,32 @@ def test_steps_stay_steps_under_a_budget(clock):
     assert run(tokens, clock, count=10**6).index(1e-3) == 200
 
 
+def evaluated(clock, budget, epochs, evaluation, pause=0):
+    """Epochs of 100 steps of a second, each with an evaluation, and one more after a stop."""
+    scheduler = new("linear(1, 0, '100%')", steps=100 * epochs, budget=budget)
+    began, used = clock[0], []
+    while not scheduler.finished:
+        used += run(scheduler, clock, most=100, seconds=1)
+        clock[0] += evaluation + (pause if len(used) == 100 else 0)
+        scheduler.observe(1.0)
+    return used, clock[0] - began, scheduler.get_last_lr()[0]
+
+
+@pytest.mark.parametrize(("epochs", "evaluation"), [(3, 10), (3, 20), (4, 10), (4, 20), (8, 40)])
+def test_evaluations_that_are_reported_are_over_in_time(clock, epochs, evaluation):
+    whole = epochs * (100 + evaluation)
+    for budget in range(whole // 2 + 100, whole - 1, 17):
+        _, seconds, final = evaluated(clock, budget, epochs, evaluation)
+        assert 0.95 * budget - 2 * evaluation <= seconds <= budget
+        assert final == 0
+
+
+@pytest.mark.parametrize("pause", [0, 1000])
+def test_evaluations_take_nothing_from_a_run_that_fits(clock, pause):
+    used, _, _ = evaluated(clock, 3 * 140 + pause + 2, 3, 40, pause)
+    assert used == pytest.approx(1 - np.arange(300) / 300)
+
+
 def test_a_budget_ends_any_number_of_tokens_and_no_loop_goes_on_at_zero(clock):
     assert 900 < len(run(new(budget=10), clock, count=10**10)) < 1000
     assert len(run(new(sg.warmup_linear(1e-3, 10, 100), budget=3), clock)) == 100

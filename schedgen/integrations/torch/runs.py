@@ -304,11 +304,13 @@ class Run:
         """Take a metric from the user's own code."""
         value = self.agreed(metric)
         self._begin()
+        self.controller.time_evaluation()
         self.metrics.observe(value)
         self.settle()
 
     def report(self, metric: object, scores: Mapping[str, object], name: str | None = None) -> None:
         """Take a trainer's evaluation. With no `metric`, it is only a row of the history."""
+        self.controller.time_evaluation()
         if self._recorder and name:
             self._recorder.metric = name
         if metric is None:
