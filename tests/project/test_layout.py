@@ -14,12 +14,9 @@ FILES = {
 
 
 def imports(module):
-    """Those inside functions count too. Those for the type checker alone do not."""
+    """Those inside functions count too, and so do those for types."""
     package = module if FILES[module].name == "__init__.py" else module.rpartition(".")[0]
-    waiting = [ast.parse(FILES[module].read_text())]
-    for node in waiting:
-        if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-            waiting += ast.iter_child_nodes(node)
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
         if isinstance(node, ast.ImportFrom) and node.level:
             source = resolve_name("." * node.level + (node.module or ""), package)
             for name in (f"{source}.{alias.name}" for alias in node.names):
