@@ -104,7 +104,11 @@ class Schedule(Cursor, Generator[float, Any, None]):
         return native
 
     def observe(self, metric: float) -> None:
-        """Report a metric to the active plateaus. It does nothing where there is none."""
+        """Report a metric to the active plateaus. It does nothing where there is none.
+
+        Args:
+            metric: A finite number, or an array or tensor that holds one.
+        """
         self._require_fit()
         if trackers := self._curve.trackers:
             if any(tracker.copied_by for tracker in trackers):
@@ -112,7 +116,7 @@ class Schedule(Cursor, Generator[float, Any, None]):
             self._as_set.observe(read_metric(metric, strict=True))
 
     def send(self, metric: float | None) -> float:
-        """`observe`, then `next`."""
+        """`observe` the `metric`, unless it is `None`, and then give `next`."""
         if metric is not None:
             self._receive(metric)
         return next(self)

@@ -98,7 +98,11 @@ class Cursor(itertools.chain[float]):
         return states.dump(self.step, self._curve)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from a saved state. One that does not fit raises and changes nothing."""
+        """Continue from a saved state. One that does not fit raises and changes nothing.
+
+        Args:
+            state: What `state_dict` returned, in this release or an earlier one.
+        """
         self._require_fit()
         self._load(state)
 
