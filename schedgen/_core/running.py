@@ -285,7 +285,7 @@ class ScheduleSet:
                 held = list(saved) if isinstance(saved, Mapping) else saved
                 raise ScheduleError(
                     f"the state is for {brief(held)}, but the schedules here are "
-                    f"{list(self.schedules)}. Cursor the same keys as when it was saved."
+                    f"{list(self.schedules)}. Schedule the same keys as when it was saved."
                 )
             for name, schedule in self.schedules.items():
                 schedule.at(states.read(saved[name], call_of(schedule))[0])
