@@ -9,7 +9,7 @@ the truth is the difference between those two models.
 
 import numpy as np
 
-from schedgen.integrations.spacy.training.comparing import interval
+from schedgen.integrations.spacy.training.intervals import interval
 from schedgen.integrations.spacy.training.scoring import BLOCKS
 
 RECALLS, SEED_NOISE = (0.7, 0.75), 0.015

@@ -8,16 +8,9 @@ from typing import Any
 import numpy as np
 
 from ._config.foreign import find_function, prepared_arguments
-from ._config.reading import (
-    RATE_KEYS,
-    RATE_SECTION,
-    ConfigSource,
-    find_blocks,
-    is_block,
-    load,
-    require,
-)
+from ._config.reading import ConfigSource, load
 from ._config.runs import ConfigRun
+from ._config.sections import RATE_KEYS, RATE_SECTION, find_blocks, is_block, require
 from ._core import arguments as check
 from ._core.arguments import from_text, refuse
 from ._core.calls import MAX_DEPTH, map_nested

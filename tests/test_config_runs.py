@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import schedgen as sg
 from schedgen import ScheduleError
-from schedgen._config.reading import entry
+from schedgen._config.sections import entry
 from schedgen.analysis import check
 from schedgen.cli import app
 

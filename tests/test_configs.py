@@ -12,7 +12,7 @@ from thinc.api import Optimizer, registry
 
 import schedgen as sg
 from schedgen import ScheduleError
-from schedgen._config.reading import find_blocks
+from schedgen._config.sections import find_blocks
 from schedgen._config.writing import format_block
 
 LINEAR = '[rate]\n@schedules = "schedgen.linear.v1"\nstart = {}\nend = 0\nsteps = {}\n'

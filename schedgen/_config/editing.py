@@ -9,7 +9,8 @@ from typing import Any
 
 from ..errors import ScheduleError
 from .lines import Line, indent_of, read_lines
-from .reading import REFERENCE, differences, entry, is_within, parse_text
+from .reading import parse_text
+from .sections import REFERENCE, differences, entry, is_within
 from .writing import format_block, format_value
 
 _BOM = "\ufeff"

@@ -1,17 +1,15 @@
-"""Reading files, writing them whole or not at all, and importing `--code`."""
+"""Reading files, and writing them whole or not at all."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
-import sys
 from collections.abc import Iterator
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-from ..errors import ScheduleError, describe_error
+from ..errors import ScheduleError
 
 PathLike = str | os.PathLike[str]
 
@@ -89,29 +87,3 @@ def check_output(path: PathLike, *, force: bool) -> Path:
         if target.exists() and not force:
             raise ScheduleError("already exists. Name another file, or pass --force.", file=path)
     return target
-
-
-_imported: set[tuple[Path, bytes]] = set()
-
-
-def import_code(path: PathLike | None) -> None:
-    """Run a Python file for the functions that it registers, once in a process.
-
-    As under `python -m spacy`, it can import from the working folder.
-    """
-    if path is None:
-        return
-    spec = spec_from_file_location("python_code", path)  # the name that spaCy gives it
-    if spec is None or spec.loader is None or not Path(path).is_file():
-        raise ScheduleError(f"--code {path}: is not a Python file.")
-    try:
-        if (identity := (Path(path).resolve(), Path(path).read_bytes())) in _imported:
-            return
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
-        module = module_from_spec(spec)
-        sys.modules[spec.name] = module
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise ScheduleError(f"--code {path}: failed with {describe_error(error)}") from error
-    _imported.add(identity)

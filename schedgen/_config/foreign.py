@@ -12,7 +12,7 @@ import catalogue
 
 from .._core.arguments import refuse
 from ..errors import ScheduleError, brief, explain
-from .reading import Section
+from .sections import Section
 
 _BUILT = "schedgen_built"
 

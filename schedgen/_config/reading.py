@@ -1,4 +1,4 @@
-"""Reading a config and its overrides within limits, and finding values by their dotted names."""
+"""Reading a config within limits, with errors that give the line."""
 
 from __future__ import annotations
 
@@ -9,77 +9,20 @@ import io
 import itertools
 import os
 import re
-import shlex
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ScheduleError, brief, explain, suggest
+from ..errors import ScheduleError, brief, explain
 from .files import PathLike, read_text
 from .lines import line_number
+from .sections import (
+    Section,
+    walk,
+)
 
 if TYPE_CHECKING:
     from confection import Config
-
-Section = Mapping[str, Any]
-"""A config, or one section of it."""
-
-RATE_KEYS = ("learn_rate", "learning_rate", "lr")
-RATE_SECTION = "training.optimizer.learn_rate"
-REFERENCE = re.compile(r"\$\{([\w.:]+)\}")
-
-
-def is_block(value: object) -> bool:
-    return isinstance(value, Mapping) and "@schedules" in value
-
-
-def is_within(name: str, section: str) -> bool:
-    """Whether a dotted name is `section`, or lies under it."""
-    return f"{name}.".startswith(f"{section}.")
-
-
-def walk(node: Section, section: str = "") -> Iterator[tuple[str, Any]]:
-    """Every section, each before its children, with its dotted name."""
-    yield section, node
-    for key, value in node.items():
-        if isinstance(value, Mapping):
-            yield from walk(value, f"{section}.{key}" if section else key)
-
-
-def find_blocks(node: Section, section: str = "") -> Iterator[tuple[str, Any]]:
-    """The outermost `@schedules` blocks, each with its section's name."""
-    if is_block(node):
-        yield section, node
-        return
-    for key, value in node.items():
-        if isinstance(value, Mapping):
-            yield from find_blocks(value, f"{section}.{key}" if section else key)
-
-
-def entry(config: Any, section: str, default: Any = None) -> Any:
-    """The value at a dotted name, or `default`."""
-    for key in section.split("."):
-        if not isinstance(config, Mapping) or key not in config:
-            return default
-        config = config[key]
-    return config
-
-
-def put(config: Any, section: str, value: Any) -> None:
-    """Set the value at a dotted name, making the sections on the way."""
-    *parents, last = section.split(".")
-    for key in parents:
-        config = config.setdefault(key, {})
-    config[last] = value
-
-
-def require(config: Section, section: str) -> Any:
-    """The value at a dotted name, which must be there."""
-    if (value := entry(config, section)) is None:
-        known = [name for name, _ in find_blocks(config)]
-        offer = suggest(section, known) or f" Its schedules are in {brief(known)}."
-        raise ScheduleError(f"the config has no section [{section}].{offer}")
-    return value
 
 
 MAX_CHARACTERS = 2 * 10**6
@@ -226,71 +169,3 @@ def _syntax_problem(error: BaseException | None, text: str) -> str | None:
         return None
     line = text.split("\n")[number - 1].strip()
     return f"line {number}, {brief(line)}, {problem}"
-
-
-def by_dotted_name(config: Section) -> dict[str, Any]:
-    """Every value that is not a section."""
-    return {
-        f"{section}.{key}".lstrip("."): value
-        for section, values in walk(config)
-        for key, value in values.items()
-        if not isinstance(value, Mapping)
-    }
-
-
-def differences(old: Section, new: Section) -> dict[str, tuple[object, object]]:
-    """The values that differ between two configs, by dotted name."""
-    before = by_dotted_name(old)
-    now = by_dotted_name(new)
-    pairs = {name: (before.get(name), now.get(name)) for name in before | now}
-    return {name: pair for name, pair in pairs.items() if not _is_same(*pair)}
-
-
-def _is_same(old: object, new: object) -> bool:
-    return old == new or repr(old) == repr(new)  # NaN is not equal to itself
-
-
-_VARIABLE = "SPACY_CONFIG_OVERRIDES"
-
-
-def read_overrides(words: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """The plain arguments, and the overrides among them. Those in the environment win."""
-    plain, overrides = _split(words)
-    try:
-        stray, from_environment = _split(shlex.split(os.environ.get(_VARIABLE, "")))
-        if stray:
-            raise ScheduleError(f"{stray[0]!r} does not start with --.")
-    except ValueError as error:
-        raise ScheduleError(error, function=_VARIABLE) from None
-    return plain, overrides | from_environment
-
-
-def _split(words: list[str]) -> tuple[list[str], dict[str, Any]]:
-    plain = []
-    overrides = {}
-    rest = words[::-1]
-    while rest:
-        word = rest.pop()
-        if not word.startswith("--"):
-            plain.append(word)
-            continue
-        key, equals, text = word[2:].partition("=")
-        if "." not in key:
-            raise ScheduleError(
-                f"no such option: --{key}. An override has a dot, as in --training.max_steps 5000."
-            )
-        if equals:
-            key = key.replace("-", "_")  # spaCy does so only in this form
-        else:
-            text = rest.pop() if rest and not rest[-1].startswith("--") else "true"
-        overrides[key] = _value(text)
-    return plain, overrides
-
-
-def _value(text: str) -> Any:
-    import srsly  # spaCy's parser. Python's differs on "01", and in the last bit of 0.3
-
-    try:
-        return srsly.json_loads(text)
-    except (ValueError, RecursionError):
-        return text

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from .._core.arguments import from_text
 from ..errors import ScheduleError, brief
 from .editing import follow, with_values
-from .reading import RATE_SECTION, Section, entry, is_block, is_within, parse_text, walk
+from .reading import parse_text
+from .sections import RATE_SECTION, Section, entry, is_block, is_within, walk
 
 _REFERENCE = re.compile(r"\$\{([^${}]+)\}")
 _MOST_REFERENCES = 10  # configparser follows no longer a chain

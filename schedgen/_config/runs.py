@@ -10,7 +10,7 @@ from .._core import arguments as check
 from .._core.needs import Needs
 from .._core.run_lengths import OPEN, RunLength
 from ..errors import ScheduleError, brief
-from .reading import Section, entry
+from .sections import Section, entry
 
 SPACY_LIMITS = {"max_steps": 20000, "max_epochs": 0}
 _OWN_RUNS = {  # the sections that are runs of their own, and spaCy's limits for them

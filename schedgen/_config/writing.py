@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core.calls import Call
 from ..errors import UnsupportedError, brief
-from .reading import REFERENCE
+from .sections import REFERENCE
 
 
 def _mark(value: float) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from .._config.reading import RATE_KEYS
+from .._config.sections import RATE_KEYS
 from .._core.run_lengths import OPEN
 from .problems import Problem
 from .traces import Trace

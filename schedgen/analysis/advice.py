@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from .._config.reading import Section
+from .._config.sections import Section
 from .._core.shell import command_line
 from .._rules.problems import Problem
 from .._rules.runs import Run

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from .._config.foreign import prepared_arguments
-from .._config.reading import Section, entry, is_block, walk
+from .._config.sections import Section, entry, is_block, walk
 from .._rules.problems import Problem
 from ..errors import ScheduleError, brief
 from ..integrations.spacy.config import (

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._config.reading import RATE_SECTION, Section, entry, is_block, walk
+from .._config.sections import RATE_SECTION, Section, entry, is_block, walk
 from .._core.cursor import fitted, needs
 from .._core.needs import Needs
 from .._rules.ranges import role_of_key

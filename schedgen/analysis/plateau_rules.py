@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._config.reading import Section
+from .._config.sections import Section
 from .._core.calls import Call
 from .._core.cursor import call_of, curve_of
 from .._core.trackers import PlateauTracker, RuleTracker, Tracker

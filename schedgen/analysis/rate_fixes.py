@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from .._config.reading import Section
+from .._config.sections import Section
 from .._core.cursor import curve_of
 from .._rules.cutoffs import cutoffs
 from .._rules.lengths import LENGTH_RULES

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from .._config.reading import RATE_SECTION, Section
+from .._config.sections import RATE_SECTION, Section
 from .._core.cursor import curve_of
 from .._core.run_lengths import OPEN, OPEN_RUN
 from .._rules.problems import Problem

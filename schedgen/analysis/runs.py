@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .._config.reading import Section, entry
 from .._config.runs import ConfigRun, read_limit
+from .._config.sections import Section, entry
 from .._core import arguments
 from .._rules.runs import Run
 from ..errors import ScheduleError, brief

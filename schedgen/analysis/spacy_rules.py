@@ -6,19 +6,15 @@ import re
 from collections.abc import Iterator
 
 from .._config.files import PathLike
-from .._config.reading import RATE_SECTION, Section, entry, read_config, walk
+from .._config.reading import read_config
+from .._config.sections import RATE_SECTION, Section, entry, walk
 from .._core.cursor import curve_of
 from .._rules.problems import Problem
 from .._rules.runs import Run
 from .._rules.traces import trace
 from ..errors import brief
-from ..integrations.spacy.config import (
-    DEFAULTS,
-    SIZE_SECTION,
-    component_blocks,
-    component_problem,
-    pretrained_encoders,
-)
+from ..integrations.spacy.config import DEFAULTS, SIZE_SECTION, component_blocks
+from ..integrations.spacy.pipelines import component_problem, pretrained_encoders
 from .fixes import Fix, usual_rate
 from .parts import Built, ComponentPart, Part
 from .runs import rejected_limits

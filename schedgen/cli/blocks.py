@@ -8,10 +8,8 @@ from typing import Annotated
 
 import typer
 
-from .._config.files import import_code
-from .._config.reading import (
-    RATE_SECTION,
-)
+from .._config.sections import RATE_SECTION
+from .._config.user_code import import_code
 from .._config.writing import format_block
 from ..errors import ScheduleError, brief
 from ..expressions import parse

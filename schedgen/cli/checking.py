@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .._config.files import import_code
+from .._config.user_code import import_code
 from .._core import arguments
 from ..errors import ScheduleError
 from .options import Code, Count, Json, StepsPerEpoch, split_overrides, steps_option

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from .._config.files import import_code
-from .._config.reading import RATE_SECTION
+from .._config.sections import RATE_SECTION
+from .._config.user_code import import_code
 from ..errors import ScheduleError
 from ..registration import get, names
 from .options import Code

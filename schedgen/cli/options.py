@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from .._config.reading import Section, read_overrides
+from .._config.overrides import read_overrides
+from .._config.sections import Section
 from .._core import arguments
 from ..errors import ScheduleError, brief
 from .failures import errors_as_lines

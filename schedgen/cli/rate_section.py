@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .._config.editing import follow
-from .._config.reading import (
+from .._config.replacing import value_at
+from .._config.sections import (
     RATE_KEYS,
     RATE_SECTION,
     Section,
@@ -13,7 +14,6 @@ from .._config.reading import (
     is_within,
     walk,
 )
-from .._config.replacing import value_at
 from ..analysis.parts import role
 from ..configs import only_section
 from ..errors import ScheduleError, brief

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from .._config.reading import read_overrides
+from .._config.overrides import read_overrides
 from .._core import arguments as check
 from ..errors import ScheduleError
 from .options import Code, Gpu, one_config, steps_option

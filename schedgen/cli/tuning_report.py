@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._config.reading import Section
+from .._config.sections import Section
 from .._config.writing import format_block, format_value
 from .._run.clock import clock_time
 from ..errors import printable

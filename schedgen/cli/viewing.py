@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from .. import analysis
-from .._config.files import import_code
+from .._config.user_code import import_code
 from ..errors import ScheduleError
 from .options import Code, Count, Force, Json, StepsPerEpoch, split_overrides, steps_option
 from .terminal import Form, say

@@ -6,15 +6,9 @@ from pathlib import Path
 
 from .. import analysis
 from .._config.files import write_text
-from .._config.reading import (
-    Section,
-    find_blocks,
-    is_within,
-    load_text,
-    plain_text,
-    read_config,
-)
+from .._config.reading import load_text, plain_text, read_config
 from .._config.replacing import with_schedule
+from .._config.sections import Section, find_blocks, is_within
 from ..configs import build
 from ..errors import ScheduleError, explained, locating
 from .rate_section import rate_section

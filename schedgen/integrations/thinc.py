@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._config.reading import entry
+from .._config.sections import entry
 from .._core.arguments import Steps
 from .._core.cursor import call_of
 from .._core.running import ScheduleSet

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .._config.reading import RATE_SECTION, config_text, entry
+from .._config.reading import config_text
+from .._config.sections import RATE_SECTION, entry
 from ..combinators import warmup
 from ..integrations.spacy.config import (
     DEFAULTS,
@@ -12,8 +13,8 @@ from ..integrations.spacy.config import (
     STOCK_SIZE,
     component_blocks,
     load_filled,
-    pretrained_encoders,
 )
+from ..integrations.spacy.pipelines import pretrained_encoders
 from .blocks import ENDLESS_WARMUP, Settings
 from .changes import values_for
 from .jobs import Job

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._config.reading import RATE_SECTION, Section, entry
+from .._config.sections import RATE_SECTION, Section, entry
 from ..integrations.spacy.config import (
     CALLBACK_SECTION,
     COMPONENTS,

@@ -10,15 +10,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._config.editing import with_values
-from .._config.files import PathLike, check_output, import_code, read_text
-from .._config.reading import Section, entry, parse_text, read_config
+from .._config.files import PathLike, check_output, read_text
+from .._config.reading import parse_text, read_config
+from .._config.sections import Section, entry
+from .._config.user_code import import_code
 from .._core.arguments import refuse
 from .._core.state import State
 from ..errors import ScheduleError
+from ..integrations.spacy.training.config_values import config_digest, corpora_digests, path_values
 from ..integrations.spacy.training.digests import files_digest
-from ..integrations.spacy.training.identity import config_digest, corpora_digests, path_values
-from ..integrations.spacy.training.loop import (
-    Loop,
+from ..integrations.spacy.training.loop import Loop
+from ..integrations.spacy.training.preparing import (
     initialize,
     plain_overrides,
     read_spacy_config,

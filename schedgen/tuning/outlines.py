@@ -6,21 +6,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .._config.reading import RATE_SECTION, Section, entry
+from .._config.sections import RATE_SECTION, Section, entry
 from .._core.cursor import fitted
 from ..configs import build
 from ..errors import ScheduleError
-from ..integrations.spacy.config import (
-    DROPOUT,
-    SIZE_SECTION,
-    component_blocks,
-    find_callback,
-    has_foreign_layers,
-    is_trained,
-    pretrained_encoders,
-)
+from ..integrations.spacy.config import DROPOUT, SIZE_SECTION, component_blocks, find_callback
 from ..integrations.spacy.layers import nodes
 from ..integrations.spacy.length import SpacyRun
+from ..integrations.spacy.pipelines import has_foreign_layers, is_trained, pretrained_encoders
 from ..integrations.spacy.training.loop import (
     Loop,
 )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from .._config.files import PathLike, check_output, write_text
-from .._config.reading import Section
+from .._config.sections import Section
 from .._config.writing import format_block
 from .blocks import Settings, rate_block
 from .jobs import Job

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._config.files import PathLike, check_output, read_text, write_text
-from .._config.reading import Section, plain_text
+from .._config.reading import plain_text
+from .._config.sections import Section
 from .._core import arguments as check
 from ..errors import need
 from .budgets import Budget

@@ -17,7 +17,8 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
 from .._config.files import read_text
-from .._config.reading import differences, parse_text
+from .._config.reading import parse_text
+from .._config.sections import differences
 from .._core.state import State
 from ..errors import NewerFormatError, ScheduleError, describe_error
 from ..integrations.spacy.training.digests import files_digest

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from .._config.reading import RATE_SECTION
+from .._config.sections import RATE_SECTION
 from .._config.writing import format_block
 from .._core import arguments as check
 from .blocks import rate_block

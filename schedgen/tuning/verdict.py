@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import ScheduleError
-from ..integrations.spacy.training.comparing import FEWEST_SEEDS, interval
+from ..integrations.spacy.training.comparing import FEWEST_SEEDS
+from ..integrations.spacy.training.intervals import interval
 from .blocks import Settings
 from .jobs import Job
 from .space import Space

@@ -13,7 +13,8 @@ import pytest
 from pipelines import ENCODER, write_corpus
 from support import ROOT, SHARED, needs_shared
 
-from schedgen._config.reading import load, walk
+from schedgen._config.reading import load
+from schedgen._config.sections import walk
 from schedgen._config.writing import format_block
 from schedgen._rules.problems import RULES
 from schedgen.analysis import check

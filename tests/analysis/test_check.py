@@ -13,7 +13,7 @@ import pytest
 from support import CONFIGS, ROOT, SHARED, needs_shared
 
 import schedgen as sg
-from schedgen._config.reading import put
+from schedgen._config.sections import put
 from schedgen._rules.problems import RULES
 from schedgen.analysis import check
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from support import PROGRAMS, python
 
-from schedgen._config.reading import put
+from schedgen._config.sections import put
 from schedgen._config.writing import format_block
 
 LEXICON = {

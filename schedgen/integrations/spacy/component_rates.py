@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..._config.reading import Section, walk
+from ..._config.sections import Section, walk
 from ..._core.run_lengths import RunLength
 from ...errors import ScheduleError, locating
 from .config import CALLBACK_SECTION, COMPONENTS

@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator
 from types import GeneratorType
 from typing import Any
 
-from ..._config.reading import Section
+from ..._config.sections import Section
 from ..._core.calls import map_nested
 from ..._core.cursor import curve_of, fitted, needs
 from ..._core.run_lengths import current_run, within

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..._config.reading import RATE_SECTION, entry
+from ..._config.sections import RATE_SECTION, entry
 from .internals import forget_optimizer
 
 if TYPE_CHECKING:

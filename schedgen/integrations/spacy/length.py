@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..._config.reading import Section, entry
 from ..._config.runs import ConfigRun, Draws, updates_of
+from ..._config.sections import Section, entry
 from ..._core.cursor import curve_of
 from ..._core.lazy import Remembered
 from ..._core.run_lengths import within

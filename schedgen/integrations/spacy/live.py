@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ..._config.reading import RATE_SECTION, Section
+from ..._config.sections import RATE_SECTION, Section
 from ..._core.cursor import Cursor, curve_of
 from ..._core.curves import Array
 from ..._core.running import ScheduleSet

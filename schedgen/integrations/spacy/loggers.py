@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from ..._config.reading import Section
+from ..._config.sections import Section
 from ..._core import arguments as check
 from ..._core.cursor import curve_of
 from ..._run.control import describe

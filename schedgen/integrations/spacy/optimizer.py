@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 import numpy as np
 from thinc.api import Optimizer
 
-from ..._config.reading import Section
+from ..._config.sections import Section
 from ..._core.cursor import curve_of, fitted, needs
 from ..._core.run_lengths import RunLength, within
 from ...errors import ScheduleError, locating

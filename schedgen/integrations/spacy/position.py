@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._config.files import read_json, write_text
-from ..._config.reading import Section, entry
+from ..._config.sections import Section, entry
 from ..._core import arguments as check
 from ..._core import state as states
 from ..._core.state import State

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
-from ..._config.reading import Section, load, put
+from ..._config.reading import load
 from ..._config.runs import SPACY_LIMITS
+from ..._config.sections import Section, put
 from ..._core.needs import Needs
 from ..._core.run_lengths import RunLength, current_run
 from ...errors import ScheduleError

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from ..._config.reading import is_block
+from ..._config.sections import is_block
 from ..._core import arguments as check
 from ..._core.cursor import fitted, needs
 from ..._core.lengths import needs_of, steps_of
@@ -19,8 +19,9 @@ from ...configs import build
 from ...errors import ScheduleError, brief, locating, suggest
 from ...schedule import Schedule, coerce
 from ...shapes import constant
-from .config import COMPONENT_KEYS, NO_DROPOUT
+from .config import COMPONENT_KEYS
 from .layers import Key, nodes, parameter_depths, torch_modules
+from .pipelines import NO_DROPOUT
 
 if TYPE_CHECKING:
     from spacy.language import Language

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._config.reading import Section, entry, is_block, walk
+from ..._config.sections import Section, entry, is_block, walk
 from ..._core.arguments import from_text
 from ..._core.run_lengths import OPEN_RUN, within
 from ...errors import ScheduleError, brief, explain, suggest

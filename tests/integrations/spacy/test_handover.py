@@ -11,7 +11,7 @@ import pytest
 from pipelines import ENCODER, LEXICON, train_here, transformer, write_varied
 from support import CONFIGS, PROGRAMS, python
 
-from schedgen._config.reading import entry
+from schedgen._config.sections import entry
 from schedgen.integrations.spacy import train
 from schedgen.tuning import find_lr
 

@@ -19,7 +19,7 @@ from pipelines import (
 from support import CONFIGS, ROOT, python
 
 import schedgen as sg
-from schedgen._config.reading import entry
+from schedgen._config.sections import entry
 from schedgen.integrations.spacy import train
 from schedgen.integrations.spacy.length import SpacyRun
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ...._config.reading import Section
+from ...._config.sections import Section
 from ...._core.cursor import Cursor
 from ...._core.state import State
 from ....errors import ScheduleError

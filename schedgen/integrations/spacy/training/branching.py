@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...._config.reading import RATE_SECTION, Section
+from ...._config.sections import RATE_SECTION, Section
 from ...._core import arguments as check
 from ...._core.lengths import needs_of, steps_of
 from ...._core.run_lengths import RunLength
@@ -20,8 +20,9 @@ from ..config import SIZE_SECTION, component_blocks, logger_options, scheduled
 from ..position import last_step, load_position
 from . import snapshot
 from .loading import load_trained, make_loop
-from .loop import Loop, plain_overrides, read_spacy_config
+from .loop import Loop
 from .options import Ending, Options, Origin, Pipeline, require_code
+from .preparing import plain_overrides, read_spacy_config
 from .restoring import place_schedules
 from .same_labels import score_of
 from .saving import BEFORE, BEST, LAST, STATE

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...._config.files import failing
-from ...._config.reading import Section, entry, walk
+from ...._config.sections import Section, entry, walk
 from ...._core.state import State
 from .. import random_state
 from .loop import Loop

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...._config import reading
+from ...._config import sections
 from ...._config.files import PathLike
-from ...._config.reading import Section, by_dotted_name, entry, put
 from ...._core.state import State
 from ....errors import brief
-from ..config import DEFAULTS, load_filled
 from . import snapshot
-from .digests import files_digest, model_digest
+from .config_values import (
+    CORPORA,
+    config_values,
+    corpus_section,
+    following,
+)
 from .options import Options
 from .saving import STATE
 from .snapshot import Snapshot
@@ -25,13 +25,7 @@ from .snapshot import Snapshot
 if TYPE_CHECKING:
     from confection import Config
 
-_DEFAULTS = {f"training.{key}": value for key, value in DEFAULTS.items()} | {
-    "training.dropout": 0.1,
-    "training.accumulate_gradient": 1,
-}
 _SEEDS = ("system.seed", "training.seed")
-_PATH_KEYS = ("path", "source", "vectors", "init_tok2vec", "output_file")
-_CORPORA = {"training": "train", "dev": "dev"}  # as messages name them, and as the config does
 
 
 @dataclass(frozen=True)
@@ -64,7 +58,7 @@ def identity_of(config: Config, options: Options, digests: State) -> Identity:
         "--steps": f"--steps {cooldown}" if cooldown else None,
     }
     known = {name: value for name, value in digests.items() if name != "earlier"}
-    seeded = frozenset({*_SEEDS, *_following(config, _SEEDS)})
+    seeded = frozenset({*_SEEDS, *following(config, _SEEDS)})
     return Identity(config_values(config), seeded, flags, known, tuple(digests.get("earlier", ())))
 
 
@@ -94,7 +88,7 @@ def other_values(a: Identity, b: Identity, *, with_seed: bool = True) -> dict[st
     ignored = frozenset() if with_seed else a.seeded | b.seeded
     return {
         name: f"{name} is {brief(new)}, not {brief(old)}"
-        for name, (old, new) in reading.differences(a.values, b.values).items()
+        for name, (old, new) in sections.differences(a.values, b.values).items()
         if name not in ignored
     }
 
@@ -125,7 +119,7 @@ def other_data(a: Identity, b: Identity, *, with_seed: bool = True) -> list[str]
     found += [name for name in ("optimizer", "source model") if differ(name)]
     if with_seed and differ("checkpoint"):  # each seed goes on from one of its own
         found.append("checkpoint")
-    for corpus in _CORPORA:
+    for corpus in CORPORA:
         if with_seed or (_is_plain(a, corpus) and _is_plain(b, corpus)):
             digests = [f"{corpus} data", f"{corpus} corpus", f"{corpus} files"]
         else:  # its examples may depend on the seed
@@ -138,7 +132,7 @@ def other_data(a: Identity, b: Identity, *, with_seed: bool = True) -> list[str]
 
 def _is_plain(identity: Identity, corpus: str) -> bool:
     """Whether a corpus has been read, and gives the same examples whatever the seed."""
-    section = _section(identity.values, corpus)
+    section = corpus_section(identity.values, corpus)
     reader = identity.values.get(f"{section}.@readers", "spacy.Corpus.v1")
     is_augmented = any(name.startswith(f"{section}.augmenter.") for name in identity.values)
     return f"{corpus} data" in identity.digests and reader == "spacy.Corpus.v1" and not is_augmented
@@ -155,82 +149,3 @@ def _other_past(a: Identity, b: Identity) -> list[str]:
         return []
     names = ", ".join(sorted({name for each in (*a.earlier, *b.earlier) for name in each}))
     return [f"{'a' if b.earlier else 'no'} change of {names} on the way"]
-
-
-def config_values(config: Config) -> dict[str, Any]:
-    """A config's resolved values by dotted name, without those that are paths."""
-    paths = path_values(config)
-    values = {name: value for name, value in _flat(config).items() if name not in paths}
-    return _DEFAULTS | {name: value for name, value in values.items() if value is not None}
-
-
-def config_digest(config: Config) -> str:
-    """Of a config's values, not interpolated yet. Its layout and its paths do not count."""
-    text = json.dumps(config_values(config), sort_keys=True, default=repr)
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def corpora_digests(config: Config) -> dict[str, str]:
-    """Of the files that the training corpus and the dev corpus name. It needs no pipeline."""
-    filled = load_filled(config)
-    values = _flat(config)
-    found = {}
-    for corpus, key in _CORPORA.items():
-        reader = entry(filled, _section(values, corpus), {})
-        if "@readers" not in reader:  # spaCy's own, which it fills in
-            reader = {"path": values.get(f"paths.{key}")} | reader
-        found[f"{corpus} corpus files"] = files_digest(reader)
-    return found
-
-
-def input_digests(config: Config) -> dict[str, str]:
-    """Of what initializing a pipeline reads, such as sourced components and vectors.
-
-    What is not there any more has no digest.
-    """
-    from spacy.util import get_package_version, is_package
-
-    found = {}
-    for name, value in path_values(config).items():
-        if not name.startswith(("components.", "initialize.", "nlp.")):
-            continue
-        if not value:
-            found[f"input {name}"] = "none"
-        elif os.path.exists(value):
-            found[f"input {name}"] = model_digest(Path(value))
-        elif value.isidentifier() and is_package(value):
-            found[f"input {name}"] = f"{value} {get_package_version(value)}"
-    return found
-
-
-def path_values(config: Config) -> dict[str, str | None]:
-    """The values that say where a file is, by dotted name."""
-    values = _flat(config)
-    own = [name for name in values if name.startswith("paths.") and _is_text(values[name])]
-    named = [name for name in values if name.rpartition(".")[2] in _PATH_KEYS]
-    paths = {name: values[name] for name in (*own, *named, *_following(config, own))}
-    for key in ("vectors", "init_tok2vec"):  # as spaCy fills them in
-        paths.setdefault(f"initialize.{key}", values.get(f"paths.{key}"))
-    return {name: value for name, value in paths.items() if _is_text(value)}
-
-
-def _is_text(value: object) -> bool:
-    return value is None or isinstance(value, str)
-
-
-def _section(values: Section, corpus: str) -> str:
-    key = _CORPORA[corpus]
-    return str(values.get(f"training.{key}_corpus", f"corpora.{key}"))
-
-
-def _flat(config: Section) -> dict[str, Any]:
-    return by_dotted_name(load_filled(config))
-
-
-def _following(config: Config, names: Iterable[str]) -> list[str]:
-    """The names of the values that change when these do."""
-    marked = config.copy()
-    for name in names:
-        put(marked, name, "marked")
-    values = _flat(config)
-    return [name for name in reading.differences(values, _flat(marked)) if name in values]

@@ -7,11 +7,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...._config.reading import RATE_SECTION, config_text, load, put
+from ...._config.reading import config_text, load
+from ...._config.sections import RATE_SECTION, put
 from ....errors import ScheduleError
 from ..config import load_filled
-from .loop import Loop, initialize
+from .loop import Loop
 from .options import Options, Pipeline
+from .preparing import initialize
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:

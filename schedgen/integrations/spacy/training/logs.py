@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from ...._config.files import read_text, write_text
-from ...._config.reading import Section, entry, walk
+from ...._config.sections import Section, entry, walk
 from ...._run.rows import Row
 from ..config import find_logger
 from ..loggers import Watcher, handed_over

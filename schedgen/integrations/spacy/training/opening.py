@@ -9,26 +9,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...._config.reading import Section, config_text, entry, is_within
+from ...._config.reading import config_text
+from ...._config.sections import Section, entry, is_within
 from ...._core.state import State
 from ....errors import ScheduleError
 from ..config import load_filled
 from . import branching, snapshot, warm_start
+from .config_values import corpora_digests, input_digests
 from .copying import held_still
 from .digests import loop_digests, model_digest
-from .identity import (
-    Identity,
-    corpora_digests,
-    identity_of,
-    input_digests,
-    other_data,
-    saved_identity,
-)
+from .identity import Identity, identity_of, other_data, saved_identity
 from .kinds import Branched, Kind, Request, Resumed, SavedRun, Unread, Warm, choose
 from .loading import initialized_loop, loop_for
-from .loop import Loop, setting_up
+from .loop import Loop
 from .options import Ending, Options, Pipeline, require_code, working_in
 from .planning import Job
+from .preparing import setting_up
 from .restoring import restore
 from .saving import BEST, LAST, STATE, OutputFolder
 from .snapshot import Snapshot

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
-from ...._config.reading import Section, parse_text
+from ...._config.reading import parse_text
+from ...._config.sections import Section
 from ...._core.shell import command_line
 from ...._core.state import State
 from ....errors import ScheduleError

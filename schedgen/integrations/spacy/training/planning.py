@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...._config.files import PathLike
-from ...._config.reading import Section, config_text
+from ...._config.reading import config_text
+from ...._config.sections import Section
 from ...._run.clock import Clock
 from ....errors import ScheduleError
 from ..config import load_filled
 from ..length import SpacyRun
 from . import snapshot
 from .finding import find_checkpoint
-from .loop import read_spacy_config
 from .options import Options, Origin, require_code
+from .preparing import read_spacy_config
 from .saving import STATE, seed_in_name, seed_runs
 from .seeds import seed_of, with_seed
 from .snapshot import Snapshot, stored_config

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...._config.files import read_json
-from ...._config.reading import Section, entry, load
+from ...._config.reading import load
+from ...._config.sections import Section, entry
 from ....errors import ScheduleError, explained
 from .. import random_state
 from . import snapshot

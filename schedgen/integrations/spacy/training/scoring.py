@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...._config.files import PathLike
-from ...._config.reading import Section, entry, load, put
+from ...._config.reading import load
+from ...._config.sections import Section, entry, put
 from ...._core.curves import Array
 from ....errors import ScheduleError
 from .provenance import STOCK_READER

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...._config.reading import entry, put
+from ...._config.sections import entry, put
 from ....errors import ScheduleError
 from . import snapshot
 from .identity import Identity, differences, saved_identity

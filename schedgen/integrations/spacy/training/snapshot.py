@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...._config.files import failing, read_json
-from ...._config.reading import Section, load, parse_text
+from ...._config.reading import load, parse_text
+from ...._config.sections import Section
 from ...._core import state as states
 from ...._core.state import State
 from ...._run.control_state import read_control
@@ -20,8 +21,9 @@ from ....errors import ScheduleError, describe_error, locating
 from .. import random_state
 from . import tensors
 from .batches import Place
-from .loop import Loop, Progress, plain_overrides
+from .loop import Loop, Progress
 from .options import Options, read_options
+from .preparing import plain_overrides
 from .saving import LAST, RAW
 
 if TYPE_CHECKING:

@@ -11,8 +11,9 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from ...._config.files import PathLike, import_code
-from ...._config.reading import Section
+from ...._config.files import PathLike
+from ...._config.sections import Section
+from ...._config.user_code import import_code
 from ...._core import advisers
 from ...._core import arguments as check
 from ...._run.clock import Clock

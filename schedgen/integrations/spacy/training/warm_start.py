@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...._config.reading import RATE_SECTION, Section, differences, entry
+from ...._config.sections import RATE_SECTION, Section, differences, entry
 from ...._core.cursor import fitted
 from ...._core.run_lengths import OPEN
 from ....configs import build
