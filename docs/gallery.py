@@ -12,7 +12,8 @@ from pathlib import Path
 
 import schedgen as sg
 from schedgen._config.writing import format_block
-from schedgen.analysis.pictures import new_figure, plot, save_figure, style
+from schedgen.analysis.figures import new_figure, save_figure, style
+from schedgen.analysis.pictures import plot
 
 DOCS = Path(__file__).parent
 

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ._config.foreign import find_function, prepared_arguments
-from ._config.reading import ConfigSource, load
 from ._config.runs import ConfigRun
-from ._config.sections import RATE_KEYS, RATE_SECTION, find_blocks, is_block, require
+from ._config.sections import RATE_KEYS, RATE_SECTION, ConfigSource, find_blocks, is_block, require
 from ._core import arguments as check
 from ._core.arguments import from_text, refuse
 from ._core.calls import MAX_DEPTH, map_nested
@@ -49,6 +48,8 @@ def from_config(
     if section is not None and not isinstance(section, str):
         raise refuse("from_config: section", section, "is not a dotted name.")
     run = given_run("from_config", steps, steps_per_epoch)
+    from ._config.reading import load  # it imports configparser
+
     loaded = load(config)
     section = only_section(loaded) if section is None else section
     block = require(loaded, section) if section or not is_block(loaded) else loaded

@@ -17,6 +17,7 @@ from ..errors import ScheduleError, brief, explain
 from .files import PathLike, read_text
 from .lines import line_number
 from .sections import (
+    ConfigSource,
     Section,
     walk,
 )
@@ -81,9 +82,6 @@ def check_size(text: str) -> None:
         total += sum(expanded(section, key) for key in parser[section])
         if total > 2 * MAX_CHARACTERS:
             raise ScheduleError("its references multiply it past the limit for a config.")
-
-
-ConfigSource = Section | str | os.PathLike[str]
 
 
 def load(

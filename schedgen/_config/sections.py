@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -89,3 +90,6 @@ def differences(old: Section, new: Section) -> dict[str, tuple[object, object]]:
 
 def _is_same(old: object, new: object) -> bool:
     return old == new or repr(old) == repr(new)  # NaN is not equal to itself
+
+
+ConfigSource = Section | str | os.PathLike[str]

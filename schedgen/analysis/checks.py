@@ -11,8 +11,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from .._config.reading import ConfigSource
-from .._config.sections import Section, entry
+from .._config.sections import ConfigSource, Section, entry
 from .._core import arguments
 from .._rules.lengths import LENGTH_RULES
 from .._rules.problems import RULES, Problem

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
-from .._config.reading import ConfigSource
-from .._config.sections import RATE_SECTION, Section, entry, is_block, require
+from .._config.sections import RATE_SECTION, ConfigSource, Section, entry, is_block, require
 from .._core import arguments
 from .._core.cursor import curve_of
 from .._rules.runs import Run

@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..._config.reading import ConfigSource, load
+from ..._config.reading import load
 from ..._config.runs import SPACY_LIMITS
-from ..._config.sections import Section, entry, find_blocks, walk
+from ..._config.sections import ConfigSource, Section, entry, find_blocks, walk
 from ...errors import ScheduleError
 
 LOGGER = "schedgen.Logger.v1"

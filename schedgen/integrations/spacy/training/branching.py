@@ -14,6 +14,7 @@ from ...._core.run_lengths import RunLength
 from ...._core.state import State
 from ...._core.steering import steer, undo
 from ...._run.history_files import read_history
+from ...._run.seed_folders import STATE
 from ....errors import ScheduleError
 from .. import random_state
 from ..config import SIZE_SECTION, component_blocks, logger_options, scheduled
@@ -25,7 +26,7 @@ from .options import Ending, Options, Origin, Pipeline, require_code
 from .preparing import plain_overrides, read_spacy_config
 from .restoring import place_schedules
 from .same_labels import score_of
-from .saving import BEFORE, BEST, LAST, STATE
+from .saving import BEFORE, BEST, LAST
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:

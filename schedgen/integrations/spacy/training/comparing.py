@@ -14,12 +14,12 @@ from ...._config.files import PathLike, read_json
 from ...._config.reading import load
 from ...._config.user_code import import_code
 from ...._run.history_files import read_history
+from ...._run.seed_folders import seed_runs
 from ....errors import ScheduleError, brief, explained, need, suggest
 from .finding import find_pipeline
 from .intervals import interval
 from .preparing import setting_up
 from .same_labels import score_on_labels
-from .saving import seed_runs
 from .scoring import BLOCKS, Predictions, Scored, TestSet
 from .seeds import require_alike
 

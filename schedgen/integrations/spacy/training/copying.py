@@ -10,8 +10,9 @@ from pathlib import Path
 
 from ...._config.files import failing
 from ...._run.history_files import HISTORY, history_file
+from ...._run.seed_folders import STATE
 from ....errors import ScheduleError
-from .saving import BEST, LAST, RAW, STATE, newest
+from .saving import BEST, LAST, RAW, newest
 
 _TRIES = 100
 

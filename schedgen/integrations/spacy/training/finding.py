@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...._config.files import PathLike
+from ...._run.seed_folders import STATE, seed_runs
 from ....errors import ScheduleError
-from .saving import BEST, LAST, STATE, seed_runs
+from .saving import BEST, LAST
 
 
 def find_checkpoint(path: Path) -> Path:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...._config import sections
 from ...._config.files import PathLike
 from ...._core.state import State
+from ...._run.seed_folders import STATE
 from ....errors import brief
 from . import snapshot
 from .config_values import (
@@ -19,7 +20,6 @@ from .config_values import (
     following,
 )
 from .options import Options
-from .saving import STATE
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from ...._core.state import State
 from ...._run.history import History
 from ...._run.history_files import HISTORY, read_history, replace_rows
 from ...._run.rows import Row, bare_row
+from ...._run.seed_folders import STATE
 from ..callbacks import Info
 from ..layers import nodes
 from . import snapshot
@@ -17,7 +18,7 @@ from .copying import copy_files
 from .kinds import Resumed
 from .opening import Start
 from .options import Options, Pipeline
-from .saving import BEFORE, BEST, LAST, RAW, STATE, TEXTS, OutputFolder
+from .saving import BEFORE, BEST, LAST, RAW, TEXTS, OutputFolder
 from .texts import TextRecord
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from ...._core.arguments import from_text
 from ...._core.shell import command_line
 from ...._core.state import State
+from ...._run.seed_folders import STATE
 from ....errors import ScheduleError
 from ..live import best_step
 from .identity import Identity, differences, other_data, other_options, other_values
 from .options import Ending
-from .saving import STATE
 from .snapshot import Snapshot
 
 STEPS = "training.max_steps"

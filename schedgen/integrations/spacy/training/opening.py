@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ...._config.reading import config_text
 from ...._config.sections import Section, entry, is_within
 from ...._core.state import State
+from ...._run.seed_folders import STATE
 from ....errors import ScheduleError
 from ..config import load_filled
 from . import branching, snapshot, warm_start
@@ -26,7 +27,7 @@ from .options import Ending, Options, Pipeline, require_code, working_in
 from .planning import Job
 from .preparing import setting_up
 from .restoring import restore
-from .saving import BEST, LAST, STATE, OutputFolder
+from .saving import BEST, LAST, OutputFolder
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from ...._config.files import PathLike
 from ...._config.reading import config_text
 from ...._config.sections import Section
 from ...._run.clock import Clock
+from ...._run.seed_folders import STATE, seed_in_name, seed_runs
 from ....errors import ScheduleError
 from ..config import load_filled
 from ..length import SpacyRun
@@ -18,7 +19,6 @@ from . import snapshot
 from .finding import find_checkpoint
 from .options import Options, Origin, require_code
 from .preparing import read_spacy_config
-from .saving import STATE, seed_in_name, seed_runs
 from .seeds import seed_of, with_seed
 from .snapshot import Snapshot, stored_config
 

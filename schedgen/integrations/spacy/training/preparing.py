@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ...._config.reading import ConfigSource, config_text, load
-from ...._config.sections import Section
+from ...._config.reading import config_text, load
+from ...._config.sections import ConfigSource, Section
 from ....errors import ScheduleError, explained, need
 
 if TYPE_CHECKING:

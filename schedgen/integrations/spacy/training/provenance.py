@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 from ...._config.files import read_json
 from ...._config.reading import load
 from ...._config.sections import Section, entry
+from ...._run.seed_folders import STATE
 from ....errors import ScheduleError, explained
 from .. import random_state
 from . import snapshot
-from .saving import STATE
 
 if TYPE_CHECKING:
     from spacy.language import Language

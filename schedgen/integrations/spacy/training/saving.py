@@ -15,9 +15,9 @@ from ...._config.files import PathLike, failing
 from ...._core.state import State
 from ...._run.folder import RunFolder
 from ...._run.history_files import BESIDE, HISTORY, set_aside
+from ...._run.seed_folders import STATE
 from ....errors import ScheduleError
 
-STATE = "schedgen-state.npz"
 BEST = "model-best"
 LAST = "model-last"
 BEFORE = "before-cooldown"
@@ -252,19 +252,3 @@ def _rename(source: Path, target: Path) -> None:
                 raise
             time.sleep(wait)
     source.replace(target)
-
-
-def seed_runs(parent: PathLike) -> list[Path]:
-    """The runs in a folder of `train --seeds`, in the order of their seeds."""
-    if any(os.path.exists(Path(parent, name)) for name in (STATE, HISTORY)):
-        return []
-    runs = [
-        run
-        for run in Path(parent).glob("seed-*")
-        if run.name.removeprefix("seed-").isdecimal() and run.is_dir()
-    ]
-    return sorted(runs, key=seed_in_name)
-
-
-def seed_in_name(run: Path) -> int:
-    return int(run.name.removeprefix("seed-"))

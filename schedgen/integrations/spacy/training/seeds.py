@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...._config.sections import entry, put
+from ...._run.seed_folders import STATE
 from ....errors import ScheduleError
 from . import snapshot
 from .identity import Identity, differences, saved_identity
-from .saving import BEST, STATE
+from .saving import BEST
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:

@@ -18,6 +18,7 @@ from ...._core import advisers
 from ...._core import arguments as check
 from ...._run.clock import Clock
 from ...._run.history_files import HISTORY
+from ...._run.seed_folders import STATE, seed_runs
 from ....errors import ScheduleError, need
 from .digests import has_dev_set
 from .finding import find_pipeline
@@ -28,7 +29,7 @@ from .outcome import Outcome
 from .planning import Job, branch, plan, plan_seeds
 from .processes import run_all
 from .runner import Runner
-from .saving import BEST, STATE, OutputFolder, seed_runs
+from .saving import BEST, OutputFolder
 from .seeds import require_alike, require_same
 
 
