@@ -213,10 +213,10 @@ def _upgrade_trial(trial: FrozenTrial) -> FrozenTrial:
     """Before version 5 only a failure's text told its cause, and a failure to write was held
     against the trial's settings."""
     own = trial.user_attrs
-    problem = own.get("problem", "")
-    own.setdefault("timed_out", problem.startswith("timed out"))
-    if re.search("cannot be written|No space left", problem):
-        del own["problem"]
+    if "problem" in own and "timed_out" not in own:
+        own["timed_out"] = own["problem"].startswith("timed out")
+        if re.search("cannot be written|No space left", own["problem"]):
+            del own["problem"]
     return trial
 
 

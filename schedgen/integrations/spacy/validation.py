@@ -123,14 +123,16 @@ def _use(training: Section) -> None:
 
     if not isinstance(training["dropout"], float):
         next(training["dropout"])
-    list(subdivide_batch([], training["accumulate_gradient"]))
+    for _ in subdivide_batch([], training["accumulate_gradient"]):
+        pass
     if type(optimizer := training["optimizer"]) is Optimizer:
         optimizer((0, "W"), NumpyOps().alloc1f(2), NumpyOps().alloc1f(2))
     optimizer.step_schedules()
     batcher = training["batcher"]
     if getattr(getattr(batcher, "func", None), "__module__", "").startswith("spacy."):
         if batcher.keywords.get("get_length", len) is len:  # the user's own may need documents
-            list(itertools.islice(batcher([[0, 0]] * 100), 100))
+            for _ in itertools.islice(batcher([[0, 0]] * 100), 100):
+                pass
     elif not callable(batcher):
         raise TypeError(f"the batcher is {brief(batcher)}")
 
