@@ -1,11 +1,13 @@
 """Runs in processes of their own."""
 
 import functools
+import inspect
 import os
 import subprocess
 import sys
 
 import pytest
+from support import ROOT
 
 from schedgen._run.folder import RunFolder
 from schedgen.integrations.spacy.training import processes
@@ -43,3 +45,13 @@ def test_a_status_that_cannot_be_read_does_not_end_the_seeds(tmp_path):
     with processes._display(1) as show:
         show(0, [tmp_path])
     assert processes._progress(tmp_path) == tmp_path.name
+
+
+def test_a_child_runs_the_parents_copy_of_the_package(tmp_path, monkeypatch):
+    (tmp_path / "schedgen").mkdir()
+    (tmp_path / "schedgen" / "__init__.py").write_text("raise ImportError('another copy')")
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(sys, "path", ["", str(tmp_path), *sys.path])
+    child = Child(functools.partial(inspect.getfile, Child))
+    assert child.has_ended(60)
+    assert child.result() == inspect.getfile(Child)

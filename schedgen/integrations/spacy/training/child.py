@@ -27,6 +27,14 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; 
 _PULSE = 0.1  # seconds between a child's checks that its parent is there
 
 
+def _search_path() -> list[str]:
+    """This process's, without the working folder unless this very package came from there."""
+    root = str(Path(__file__).parents[4])
+    here = os.getcwd()
+    paths = [path or here for path in sys.path]
+    return [*(path for path in paths if path != here or here == root), root]
+
+
 class Child(Generic[T]):
     """What it prints is not shown, and its warnings become this process's. It dies with this one.
 
@@ -36,10 +44,9 @@ class Child(Generic[T]):
     """
 
     def __init__(self, call: Callable[[], T], environment: Mapping[str, str] | None = None) -> None:
-        paths = [path for path in sys.path if path not in ("", os.getcwd())]
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _START, *paths, str(Path(__file__).parents[4])],
+            [sys.executable, "-c", _START, *_search_path()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
