@@ -60,7 +60,7 @@ def test_a_registry_call_loads_no_trainer():
     """
     loaded = python("-c", code).stdout.split()
     assert "schedgen.integrations.spacy.connection" in loaded
-    assert [name for name in loaded if "spacy.training" in name] == []
+    assert [name for name in loaded if "spacy.training" in name or "._run" in name] == []
 
 
 def test_contributing_maps_each_folder():

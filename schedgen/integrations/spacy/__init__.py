@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from .callbacks import components, dropout
-from .loggers import logger
-from .own_loop import create_optimizer
-
 if TYPE_CHECKING:
+    from .callbacks import components, dropout
+    from .loggers import logger
+    from .own_loop import create_optimizer
     from .training import Difference, Outcome, compare, finish, train
 
 __all__ = [
@@ -23,9 +22,25 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """Load the trainer on first use. Resolving a config needs none of it."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import training
+    """Load each on first use. Resolving a block needs none of them."""
+    if name in ("components", "dropout"):
+        from . import callbacks
 
-    return getattr(training, name)
+        return getattr(callbacks, name)
+    if name == "logger":
+        from .loggers import logger
+
+        return logger
+    if name == "create_optimizer":
+        from .own_loop import create_optimizer
+
+        return create_optimizer
+    if name in __all__:
+        from . import training
+
+        return getattr(training, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
