@@ -81,7 +81,6 @@ class Controller:
         self._built = clock.began
         self._stepped = 0.0  # the time used at the last step
         self._step = running.position
-        self._evaluated = running.position  # the step of the last evaluation
         self._ticks = 0
         self._beat = 0.0
         self._said = len(running.changes)
@@ -97,9 +96,9 @@ class Controller:
 
     def time_evaluation(self) -> None:
         """A metric has come, so the time since the last step was an evaluation's."""
-        if self._step != self._evaluated and not self._is_paused:
-            self.timekeeper.pace.evaluations.add(max(self.clock.used - self._stepped, 0.0))
-        self._evaluated = self._step
+        pace = self.timekeeper.pace
+        if pace.seconds.count and not self._is_paused:
+            pace.add_evaluation(max(self.clock.used - self._stepped, 0.0), self._step)
 
     def _look_next(self) -> None:
         self._due = 0.0  # a time or, among ranks, a count of ticks

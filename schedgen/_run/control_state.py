@@ -47,7 +47,8 @@ def read_pace(saved: Any) -> Pace:
         cooling = saved["cooling"] and _read_sample("cooling", saved["cooling"])
         closing = check.non_negative("closing", saved["closing"])
         evaluations = _read_sample("evaluations", saved["evaluations"])
-        return Pace(seconds, strides, closing, cooling, evaluations)
+        evaluated = check.each("evaluated", saved["evaluated"], check.whole, empty=True)
+        return Pace(seconds, strides, closing, cooling, evaluations, sorted(set(evaluated))[-2:])
     except (TypeError, KeyError):
         raise check.refuse("pace", saved, "in the state is damaged.") from None
 

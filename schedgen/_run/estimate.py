@@ -16,6 +16,7 @@ MARGIN = 0.03  # of the time limit: for the last evaluation and save, once a run
 _ENOUGH = 20  # steps, for their mean to be steadier than the shortest
 _LONGEST_WAIT = 0.2  # of the time limit, for that many
 _MOST_KEPT_BACK = 0.1  # of the time limit
+_LONGEST_EVALUATION = 0.2  # of the time limit, as far as a single one is believed
 _DRIFT = 0.01  # of the length. A smaller error is left alone
 _COOLING_DRIFT = 0.005  # a cooldown is short, so the same error would bend it more
 
@@ -60,12 +61,20 @@ class Pace:
     closing: float = 0.0  # the seconds that its end is known to take
     cooling: Sample | None = None  # the seconds of the steps since the clock began a cooldown
     evaluations: Sample = field(default_factory=Sample)  # the seconds from a step to its metric
+    evaluated: list[int] = field(default_factory=list)  # the steps of the last two
 
     def add(self, seconds: float, stride: float) -> None:
         self.seconds.add(seconds)
         self.strides.add(stride)
         if self.cooling is not None:
             self.cooling.add(seconds)
+
+    def add_evaluation(self, seconds: float, step: int) -> None:
+        """Only the first at a step counts."""
+        if step not in self.evaluated:
+            self.evaluations.add(seconds)
+            earlier = [each for each in self.evaluated if each < step]  # it may have gone back
+            self.evaluated = [*earlier[-1:], step]
 
 
 def last_step(pace: Pace, step: int, planned: int, current: int, left: float, limit: float) -> int:
@@ -93,34 +102,57 @@ def last_step(pace: Pace, step: int, planned: int, current: int, left: float, li
     if pace.cooling is not None and pace.cooling.count >= _ENOUGH:
         usual = max(usual, pace.cooling.mean)  # or a run that has slowed would fall only at the end
 
-    needed, margin = _kept_back(pace, usual, limit)
-    rest = left - needed
+    rest = left - _closing(pace, usual, limit)
     speed = pace.strides.mean / usual
-    spare = 0 if current == planned else min(MARGIN * limit, max(rest, 0)) / 2
-    fits = current - step <= (rest - spare) * speed
-    if fits and current == planned:
+    if current == planned and planned - step <= rest * speed:
         return planned
-    usable = rest - margin
+
+    spare = min(MARGIN * limit, max(rest, 0)) / 2
+    fits = current != planned and current - step <= _steps_in(rest - spare, pace, step, usual)
+    # A single evaluation may have held a pause, so it counts only for a run that does not fit.
+    single = 0.0
+    if pace.evaluations.count == 1:
+        single = min(_evaluation(pace, usual), _LONGEST_EVALUATION * limit)
+    usable = rest - MARGIN * limit - 2 * single
     if usable * speed < pace.strides.mean:
         if fits:
             return current
         # After a long pause, a cooldown is worth more than the margin.
-        usable = max(rest, 0) / 2 if current - step > MARGIN * limit * speed else 0
-    steps = min(step + math.floor(usable * speed), planned)
+        room = rest - single if rest > single else max(rest, 0)
+        usable = room / 2 if current - step > MARGIN * limit * speed else 0
+    steps = min(step + math.floor(_steps_in(usable, pace, step, usual)), planned)
     drift = _DRIFT if pace.cooling is None else _COOLING_DRIFT
     is_near = abs(steps - current) <= drift * current and steps != planned
     return current if fits and is_near else steps
 
 
-def _kept_back(pace: Pace, usual: float, limit: float) -> tuple[float, float]:
-    """The seconds that any run's end needs, and those that a run which does not fit adds."""
-    most = _MOST_KEPT_BACK * limit
-    needed = pace.closing
+def _evaluation(pace: Pace, usual: float) -> float:
+    """The seconds of the shortest. A metric may come before its step is counted."""
+    return max((pace.evaluations.least or 0.0) - usual, 0.0)
+
+
+def _closing(pace: Pace, usual: float, limit: float) -> float:
+    """The seconds to keep back for the last evaluation."""
+    needed = [pace.closing]
     if pace.seconds.count >= _ENOUGH:
-        needed = max(needed, min(pace.seconds.largest[PAUSES] - usual, most))
-    # A metric may come before its step is counted, so the time up to it may hold a step.
-    evaluation = max((pace.evaluations.least or 0.0) - usual, 0.0)
-    if pace.evaluations.count > 1:  # a regular evaluation can come just before the last
-        return max(needed, evaluation), MARGIN * limit + evaluation
-    # The only one so far may have held a pause, so it does not decide whether the run fits.
-    return needed, MARGIN * limit + 2 * min(evaluation, most)
+        needed.append(min(pace.seconds.largest[PAUSES] - usual, _MOST_KEPT_BACK * limit))
+    if pace.evaluations.count > 1:
+        needed.append(_evaluation(pace, usual))
+    return max(needed)
+
+
+def _steps_in(seconds: float, pace: Pace, step: int, usual: float) -> float:
+    """How far it gets from `step` in that time, if its evaluations go on as the last two were."""
+    stride = pace.strides.mean
+    evaluation = _evaluation(pace, usual)
+    if len(pace.evaluated) < 2 or not evaluation:
+        return seconds * stride / usual
+    in_usual = max(pace.evaluations.count - PAUSES, 0) * evaluation / pace.seconds.count
+    speed = stride / max(usual - in_usual, pace.seconds.least or usual)
+    before, last = pace.evaluated
+    period = last - before
+    ahead = (last - step) % period  # one at this very step is still within `seconds`
+    if seconds * speed <= ahead:
+        return seconds * speed
+    rounds, over = divmod(seconds - ahead / speed, evaluation + period / speed)
+    return ahead + rounds * period + max(over - evaluation, 0) * speed

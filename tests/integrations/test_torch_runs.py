@@ -131,9 +131,9 @@ def test_steps_stay_steps_under_a_budget(clock):
     assert run(tokens, clock, count=10**6).index(1e-3) == 200
 
 
-def evaluated(clock, budget, epochs, evaluation, pause=0):
+def evaluated(clock, budget, epochs, evaluation, pause=0, rate="linear(1, 0, '100%')"):
     """Epochs of 100 steps of a second, each with an evaluation, and one more after a stop."""
-    scheduler = new("linear(1, 0, '100%')", steps=100 * epochs, budget=budget)
+    scheduler = new(rate, steps=100 * epochs, budget=budget)
     began, used = clock[0], []
     while not scheduler.finished:
         used += run(scheduler, clock, most=100, seconds=1)
@@ -142,13 +142,20 @@ def evaluated(clock, budget, epochs, evaluation, pause=0):
     return used, clock[0] - began, scheduler.get_last_lr()[0]
 
 
-@pytest.mark.parametrize(("epochs", "evaluation"), [(3, 10), (3, 20), (4, 10), (4, 20), (8, 40)])
+@pytest.mark.parametrize(("epochs", "evaluation"), [(3, 10), (3, 40), (4, 10), (4, 40), (8, 40)])
 def test_evaluations_that_are_reported_are_over_in_time(clock, epochs, evaluation):
     whole = epochs * (100 + evaluation)
     for budget in range(whole // 2 + 100, whole - 1, 17):
         _, seconds, final = evaluated(clock, budget, epochs, evaluation)
         assert 0.95 * budget - 2 * evaluation <= seconds <= budget
         assert final == 0
+
+
+@pytest.mark.parametrize("budget", range(560, 700, 20))
+def test_an_evaluation_within_a_cooldown_is_planned_for(clock, budget):
+    used, seconds, _ = evaluated(clock, budget, 10, 30, rate=1.0)
+    falls = -np.diff([*used, 0])
+    assert seconds <= budget and falls.max() <= 2 * np.median(falls[falls > 0])
 
 
 @pytest.mark.parametrize("pause", [0, 1000])
