@@ -42,6 +42,15 @@ def read(state: Any, call: Call) -> tuple[int, list[Any], Curve]:
     return step, list(map(_progress, plateaus, trackers)), steered(call, changes)
 
 
+def keeps_whole(state: Mapping[str, Any], moves_rest: bool) -> bool:
+    """Whether a "100%" that begins later than the run is the whole run in it, as before version 4.
+
+    `moves_rest` is that of the schedule's `Call`.
+    """
+    is_marked = any(change["kind"] == "whole" for change in state["changes"])
+    return is_marked or (moves_rest and state["version"] < 4)
+
+
 def _upgrade(old: Mapping[str, Any], call: Call) -> Mapping[str, Any]:
     """Version 1 has no changes. Before version 4, "100%" was the whole run at any depth.
 

@@ -8,7 +8,7 @@ from pipelines import after_update, command, recording, write_varied
 
 import schedgen as sg
 from schedgen._run import control
-from schedgen.integrations.spacy import train
+from schedgen.integrations.spacy import compare, train
 
 pytest.importorskip("spacy")
 pytestmark = pytest.mark.slow
@@ -21,21 +21,29 @@ def old_rates(first):
     return pytest.approx([0.01 * (1 - (step - 10) / 30) for step in range(first, 31)])
 
 
-@pytest.fixture
-def run(tmp_path):
-    """Stopped in its warmup, where both meanings agree, with the state of version 3."""
+def write_nested(folder):
     decay = {**sg.linear(0.01, 0, 1).to_config(), "steps": "100%"}
     rate = {"@schedules": "schedgen.warmup.v1", "steps": 10, "schedule": decay}
-    with recording(stop_after=7):
-        train(write_varied(tmp_path, {RATE: rate}), tmp_path / "run")
-    path = tmp_path / "run" / "schedgen-state.npz"
+    return write_varied(folder, {RATE: rate})
+
+
+def as_version_3(run):
+    path = run / "schedgen-state.npz"
     with np.load(path) as file:
         arrays = dict(file)
     state = json.loads(arrays["json"].tobytes())
     state["schedules"][RATE]["version"] = 3
     arrays["json"] = np.frombuffer(json.dumps(state).encode(), np.uint8)
     np.savez(path, **arrays)
-    return tmp_path / "run"
+    return run
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Stopped in its warmup, where both meanings agree, with the state of version 3."""
+    with recording(stop_after=7):
+        train(write_nested(tmp_path), tmp_path / "run")
+    return as_version_3(tmp_path / "run")
 
 
 @pytest.mark.parametrize("checkpoint", [".", "model-best"])
@@ -52,3 +60,24 @@ def test_the_run_before_a_cooldown_keeps_the_curve(run, monkeypatch):
     with recording() as used:
         train(run / "before-cooldown", run.with_name("branch"), resume=True)
     assert used.of("tagger") == old_rates(12)
+
+
+def test_seeds_with_the_two_curves_are_never_averaged(tmp_path):
+    config, seeds = write_nested(tmp_path), tmp_path / "seeds"
+    train(config, seeds, seeds=2)
+    as_version_3(seeds / "seed-0")
+    with pytest.raises(sg.ScheduleError, match=r"seed-0: was begun by a release"):
+        train(config, seeds, seeds=3, resume=True)
+    assert not (seeds / "seed-2").exists()
+    with pytest.raises(sg.ScheduleError, match=r"seed-0: was begun by a release"):
+        compare(seeds, seeds, data=tmp_path / "dev.spacy")
+    as_version_3(seeds / "seed-1")
+    assert train(config, seeds, seeds=2, resume=True).updates == 0
+
+
+def test_seeds_are_added_to_old_ones_whose_curve_is_the_same(tmp_path):
+    rate = sg.warmup_linear(0.01, "10%", "100%").to_config()
+    config, seeds = write_varied(tmp_path, {RATE: rate}), tmp_path / "seeds"
+    train(config, seeds, seeds=1)
+    as_version_3(seeds / "seed-0")
+    assert len(train(config, seeds, seeds=2, resume=True).runs) == 2

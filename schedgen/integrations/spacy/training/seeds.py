@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...._config.sections import entry, put
+from ...._core.cursor import call_of
+from ...._core.state import keeps_whole
 from ...._run.seed_folders import STATE
+from ....configs import build
 from ....errors import ScheduleError
 from . import snapshot
 from .identity import Identity, differences, saved_identity
@@ -58,6 +61,8 @@ def require_alike(runs: Sequence[Path]) -> None:
     told = _requests(states[first])
     for run in others:
         require_same(first, identity, run, saved_identity(states[run]))
+        if _keeps_whole(states[run]) != _keeps_whole(states[first]):
+            raise _other_curve(run if _keeps_whole(states[run]) else first)
         if (own := _requests(states[run])) != told:
             raise ScheduleError(
                 f"{run.name} was {own or 'left alone'}, but {first.name} was "
@@ -73,6 +78,34 @@ def require_same(first: Path, identity: Identity, run: Path, own: Identity) -> N
             f"differs from {first.name} in more than its seed: {'; '.join(found)}. {_ADVICE}",
             file=run,
         )
+
+
+def require_current_curve(run: Path) -> None:
+    """Raise if a seed that is added beside this run would follow another curve."""
+    if _keeps_whole(snapshot.read(run / STATE, weights=False)):
+        raise _other_curve(run)
+
+
+def _keeps_whole(saved: Snapshot) -> bool:
+    config = snapshot.stored_config(saved).interpolate()
+    for section, state in saved.schedules.items():
+        block = entry(config, section)
+        if "100%" in str(block):
+            try:
+                moves_rest = call_of(build(block, section)).moves_rest
+            except ScheduleError:  # the user's own function, which has not been imported
+                moves_rest = True
+            if keeps_whole(state, moves_rest):
+                return True
+    return False
+
+
+def _other_curve(run: Path) -> ScheduleError:
+    return ScheduleError(
+        'was begun by a release in which "100%" under a warmup or a chain was the whole run, so it '
+        f"has another curve than a new seed. {_ADVICE}",
+        file=run,
+    )
 
 
 def _requests(saved: Snapshot) -> str:

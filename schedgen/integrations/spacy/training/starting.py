@@ -30,7 +30,7 @@ from .planning import Job, branch, plan, plan_seeds
 from .processes import run_all
 from .runner import Runner
 from .saving import BEST, OutputFolder
-from .seeds import require_alike, require_same
+from .seeds import require_alike, require_current_curve, require_same
 
 
 def train(
@@ -194,6 +194,7 @@ def _require_like_the_begun(plans: dict[Path, Job], earlier: list[Path]) -> None
     added = [run for run in plans if not (run / STATE).exists()]
     if not begun or not added:
         return
+    require_current_curve(begun[0])
     job = plans[added[0]]
     if job.config is None:
         return
