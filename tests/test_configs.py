@@ -120,6 +120,7 @@ def test_values_that_arrive_as_text_are_read_through_thinc_too(lines, values):
         ),
         (LINEAR.format(1, "${run.n}").encode(), "run.n"),
         (LINEAR.format(1, "2\nsteps = 3").encode(), "'steps'.*already exists"),
+        (b"[a]\nrate = null\n\n[a.rate]\nx = 1", r"line 2, 'rate = null', .*\[a.rate\].*Delete"),
         (LINEAR.format(1, 10).encode("utf-16"), "UTF-16"),
         (b'[r]\n@schedules = "decaying.v1"\nbase_rate = 1.0 # x\ndecay = 1.0', "no comment after"),
         (b"[a.b]\nx = 1", "'a' is not defined"),

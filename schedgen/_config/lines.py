@@ -51,3 +51,13 @@ def line_number(text: str, section: str, key: str) -> int | None:
         if (line.section, line.key) == (section, key):
             return number
     return None
+
+
+def value_with_section(text: str) -> tuple[int, str] | None:
+    """The first key that a section has the name of too: its line's number, and that name."""
+    lines = list(read_lines(text))
+    sections = {line.section for line in lines}
+    for number, line in enumerate(lines, 1):
+        if line.key is not None and (name := f"{line.section}.{line.key}") in sections:
+            return number, name
+    return None

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import ScheduleError, brief, explain
 from .files import PathLike, read_text
-from .lines import line_number
+from .lines import line_number, value_with_section
 from .sections import (
     ConfigSource,
     Section,
@@ -138,7 +138,7 @@ def _parsing(where: object, text: str) -> Iterator[None]:
 
 
 def _syntax_problem(error: BaseException | None, text: str) -> str | None:
-    """What configparser found, with the line's number."""
+    """What is wrong with a text that could not be read, with the line's number."""
     if not isinstance(error, configparser.Error) and error is not None:
         error = error.__context__  # confection wraps some
     number: int | None
@@ -161,6 +161,9 @@ def _syntax_problem(error: BaseException | None, text: str) -> str | None:
         case configparser.InterpolationError():
             number = line_number(text, error.section, error.option)
             problem = f"cannot be filled in: {' '.join(error.message.split())[:300]}"
+        case _ if found := value_with_section(text):
+            number, name = found
+            problem = f"sets what the section [{name}] sets too. Delete that line."
         case _:
             return None
     if number is None:

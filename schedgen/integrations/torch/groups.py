@@ -178,7 +178,8 @@ class Groups:
                 ways = "relative=True to scale each group's own rate, or " if key == "lr" else ""
                 raise ScheduleError(
                     f"groups {first} and {index} differ in {key} ({own[first]:g} and {value:g}), "
-                    f"and one schedule would erase that. Pass {ways}a dict of schedules by group."
+                    f"and one schedule would erase that. Pass {ways}a dict of schedules by group. "
+                    "If a run that you resume added a group, add it after the Scheduler is built."
                 )
 
     def _start(self, index: int, key: str) -> float:

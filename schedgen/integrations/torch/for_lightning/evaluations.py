@@ -107,9 +107,11 @@ class Evaluations:
             return
         if self._name is not None:
             raise not_logged(self._name, trainer.callback_metrics)
+        mode = run.controller.mode
         raise unfed(
-            'Add "monitor": "val_loss" to what configure_optimizers returns, or give the Trainer '
-            'a PlateauCallback("val_loss"). If the first metric comes later, add "strict": False.'
+            f"No early stopping or checkpoint monitors a metric with its mode={mode!r}. "
+            'Add "monitor": "NAME" to what configure_optimizers returns, or give the Trainer a '
+            'PlateauCallback("NAME"). If the first metric comes later, add "strict": False.'
         )
 
     def _note(self, kind: str) -> None:
