@@ -8,6 +8,7 @@ The examples here are also the built-ins whose memory the speed benchmark watche
 import inspect
 import math
 import os
+import sys
 from pathlib import Path
 
 import schedgen as sg
@@ -153,11 +154,16 @@ def page():
 def main():
     (DOCS / "images").mkdir(exist_ok=True)
     (DOCS / "gallery.md").write_text(page())
-    for name in EXAMPLES:
+    for name in sys.argv[1:] or EXAMPLES:
         figure = new_figure(4.4, 1.7)
         draw(axes := figure.subplots(), name)
         style(axes, "step", "")
         save_figure(figure, DOCS / "images" / f"{name}.png")
+    if len(sys.argv) == 1:
+        draw_overviews()
+
+
+def draw_overviews():
     figure = new_figure(8, 2.8)
     for index, (axes, name) in enumerate(zip(figure.subplots(2, 4).flat, OVERVIEW, strict=True)):
         draw(axes, name)

@@ -45,7 +45,7 @@ def test_the_same_numbers(case):
 
 
 def test_the_counts_that_the_docs_give():
-    page = (ROOT / "docs" / "coming-from.md").read_text()
+    page = (ROOT / "docs" / "measurements.md").read_text()
     for text in (page, (ROOT / "README.md").read_text()):
         claims = re.findall(r"(\d+) of (\d+) recorded cases", text)
         assert claims == [(str(len(COVERED)), str(len(PEERS)))]
@@ -54,7 +54,7 @@ def test_the_counts_that_the_docs_give():
 
 @needs_shared("reference")
 def test_the_count_of_other_cases_that_the_docs_give():
-    assert f"All {len(ORIGINS)} cases" in (ROOT / "docs" / "coming-from.md").read_text()
+    assert f"All {len(ORIGINS)} cases" in (ROOT / "docs" / "measurements.md").read_text()
 
 
 def documented():

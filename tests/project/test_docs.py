@@ -178,7 +178,8 @@ def test_the_commands_of_the_readme_and_the_guides(tmp_path, monkeypatch):
         shutil.copy(tmp_path / name / "train.spacy", f"{name}.spacy")
     shutil.copy("more/dev.spacy", "more-dev.spacy")
     smaller = {"--seeds 5": "--seeds 2", "30m": "30m --trials 1", "2400": "20", "3000": "30"}
-    pages = [ROOT / "docs" / f"{name}.md" for name in ("spacy", "training", "steering", "tuning")]
+    guides = ("spacy", "training", "comparing", "steering", "tuning", "tune")
+    pages = [ROOT / "docs" / f"{name}.md" for name in guides]
     others = {page.name for page in PAGES if blocks(page, "sh")} - {page.name for page in pages}
     assert others == {"README.md", "CONTRIBUTING.md", "measurements.md"}
     for page in [*pages, ROOT / "README.md"]:
