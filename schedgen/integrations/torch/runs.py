@@ -215,7 +215,8 @@ class Run:
             running.unit = "token"
             self.rates.advance(total)
             running.stride = max(total, 1)
-        self._count_update()
+        if running.countdown is not None:
+            self._count_update()
         if value is not None:
             self.metrics.observe(value)
             self.settle()

@@ -156,7 +156,7 @@ class Scheduler(BaseScheduler):
         elif self.run is None and count is None:
             self.rates.advance()
         else:
-            run = self._with_run()
+            run = self.run or self._with_run()
             if run.seeks_trainer:
                 self._find_trainer()
                 run.seeks_trainer = False
