@@ -23,11 +23,7 @@ from ._core.cursor import Copier, Cursor, curve_of
 from ._core.curves import Array, Curve
 from ._core.lazy import Remembered, probe
 from ._core.needs import UnfittedError
-from ._core.run_lengths import (
-    GivenRun,
-    given_run,
-    within,
-)
+from ._core.run_lengths import GivenRun, given_run, within
 from ._core.running import ScheduleSet, read_metric
 from ._core.sampling import values_at
 from .errors import ScheduleError, UnsupportedError, brief

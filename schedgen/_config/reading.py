@@ -16,11 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import ScheduleError, brief, explain
 from .files import PathLike, read_text
 from .lines import line_number, value_with_section
-from .sections import (
-    ConfigSource,
-    Section,
-    walk,
-)
+from .sections import ConfigSource, Section, walk
 
 if TYPE_CHECKING:
     from confection import Config

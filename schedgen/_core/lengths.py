@@ -19,10 +19,7 @@ from ..errors import ScheduleError
 from . import arguments as check
 from .curves import Array, Curve
 from .needs import Needs, UnfittedError
-from .run_lengths import (
-    Place,
-    RunLength,
-)
+from .run_lengths import Place, RunLength
 
 _LENGTH = re.compile(r"(\S+?)\s*(%|epochs?)", re.IGNORECASE)
 _STEPS = re.compile(r"(\S+?)\s*steps?", re.IGNORECASE)

@@ -9,9 +9,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 
-from ..errors import (
-    printable,
-)
+from ..errors import printable
 
 
 def command_line(words: Iterable[object]) -> str:

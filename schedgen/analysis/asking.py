@@ -13,9 +13,7 @@ from .._config.foreign import prepared_arguments
 from .._config.sections import Section, entry, is_block, walk
 from .._rules.problems import Problem
 from ..errors import ScheduleError, brief
-from ..integrations.spacy.config import (
-    EMPTY_DEV_SET,
-)
+from ..integrations.spacy.config import EMPTY_DEV_SET
 from ..integrations.spacy.validation import is_empty_corpus, objections
 from ..registration import lookup
 from .spacy_rules import UNUSED

@@ -14,12 +14,7 @@ from .._core.needs import Needs
 from .._rules.ranges import role_of_key
 from .._rules.runs import Run
 from ..configs import build
-from ..integrations.spacy.config import (
-    DROPOUT,
-    component_blocks,
-    find_callback,
-    scheduled,
-)
+from ..integrations.spacy.config import DROPOUT, component_blocks, find_callback, scheduled
 from ..integrations.spacy.settings import ComponentSettings, read_settings
 from ..schedule import Schedule
 

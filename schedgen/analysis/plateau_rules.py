@@ -10,9 +10,7 @@ from .._core.cursor import call_of, curve_of
 from .._core.trackers import PlateauTracker, RuleTracker, Tracker
 from .._rules.problems import Problem
 from .._rules.runs import Run
-from ..integrations.spacy.config import (
-    logger_options,
-)
+from ..integrations.spacy.config import logger_options
 from ..schedule import Schedule
 from .fixes import Fix, in_training
 from .parts import Built, Part, blocks_in

@@ -11,11 +11,7 @@ from .._config.sections import Section, entry
 from .._core import arguments
 from .._rules.runs import Run
 from ..errors import ScheduleError, brief
-from ..integrations.spacy.config import (
-    DEFAULTS,
-    NO_EVALUATIONS,
-    is_for_spacy,
-)
+from ..integrations.spacy.config import DEFAULTS, NO_EVALUATIONS, is_for_spacy
 from ..integrations.spacy.length import counted_run
 
 

@@ -6,12 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._config.sections import RATE_SECTION, Section, entry
-from ..integrations.spacy.config import (
-    CALLBACK_SECTION,
-    COMPONENTS,
-    SIZE_SECTION,
-    find_callback,
-)
+from ..integrations.spacy.config import CALLBACK_SECTION, COMPONENTS, SIZE_SECTION, find_callback
 from .blocks import Settings
 from .outlines import Outline
 

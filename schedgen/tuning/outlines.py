@@ -14,9 +14,7 @@ from ..integrations.spacy.config import DROPOUT, SIZE_SECTION, component_blocks,
 from ..integrations.spacy.layers import nodes
 from ..integrations.spacy.length import SpacyRun
 from ..integrations.spacy.pipelines import has_foreign_layers, is_trained, pretrained_encoders
-from ..integrations.spacy.training.loop import (
-    Loop,
-)
+from ..integrations.spacy.training.loop import Loop
 
 DEFAULT_RATE = 0.001  # spaCy's, for a config whose own cannot be read
 _DECAY_EPOCHS = 6  # a decay over these came within half a point of early stopping on a parser

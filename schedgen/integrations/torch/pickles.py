@@ -13,9 +13,7 @@ from ..._run.control_state import read_control
 from ...errors import brief
 from ...registration import THINC_NAMES, get
 from ...schedule import restore
-from .checkpoint import (
-    VERSION,
-)
+from .checkpoint import VERSION
 from .groups import Groups
 
 

@@ -6,16 +6,7 @@ import random
 
 import pytest
 from confection import Config
-from pipelines import (
-    GROWING,
-    LOGGER,
-    PADDED,
-    PARSER,
-    recording,
-    train_here,
-    weights,
-    write_varied,
-)
+from pipelines import GROWING, LOGGER, PADDED, PARSER, recording, train_here, weights, write_varied
 from support import CONFIGS, ROOT, python
 
 import schedgen as sg

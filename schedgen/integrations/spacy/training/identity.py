@@ -13,12 +13,7 @@ from ...._core.state import State
 from ...._run.seed_folders import STATE
 from ....errors import brief
 from . import snapshot
-from .config_values import (
-    CORPORA,
-    config_values,
-    corpus_section,
-    following,
-)
+from .config_values import CORPORA, config_values, corpus_section, following
 from .options import Options
 from .snapshot import Snapshot
 
