@@ -48,7 +48,7 @@ def read_pace(saved: Any) -> Pace:
         closing = check.non_negative("closing", saved["closing"])
         evaluations = _read_sample("evaluations", saved["evaluations"])
         evaluated = check.each("evaluated", saved["evaluated"], check.whole, empty=True)
-        return Pace(seconds, strides, closing, cooling, evaluations, sorted(set(evaluated))[-2:])
+        return Pace(seconds, strides, closing, cooling, evaluations, sorted(set(evaluated)))
     except (TypeError, KeyError):
         raise check.refuse("pace", saved, "in the state is damaged.") from None
 

@@ -17,6 +17,7 @@ _ENOUGH = 20  # steps, for their mean to be steadier than the shortest
 _LONGEST_WAIT = 0.2  # of the time limit, for that many
 _MOST_KEPT_BACK = 0.1  # of the time limit
 _LONGEST_EVALUATION = 0.2  # of the time limit, as far as a single one is believed
+_LATEST = 10  # evaluations, from which the steps between two are averaged
 _DRIFT = 0.01  # of the length. A smaller error is left alone
 _COOLING_DRIFT = 0.005  # a cooldown is short, so the same error would bend it more
 
@@ -61,7 +62,7 @@ class Pace:
     closing: float = 0.0  # the seconds that its end is known to take
     cooling: Sample | None = None  # the seconds of the steps since the clock began a cooldown
     evaluations: Sample = field(default_factory=Sample)  # the seconds from a step to its metric
-    evaluated: list[int] = field(default_factory=list)  # the steps of the last two
+    evaluated: list[int] = field(default_factory=list)  # the steps of the latest
 
     def add(self, seconds: float, stride: float) -> None:
         self.seconds.add(seconds)
@@ -74,7 +75,7 @@ class Pace:
         if step not in self.evaluated:
             self.evaluations.add(seconds)
             earlier = [each for each in self.evaluated if each < step]  # it may have gone back
-            self.evaluated = [*earlier[-1:], step]
+            self.evaluated = [*earlier, step][-_LATEST:]
 
 
 def last_step(pace: Pace, step: int, planned: int, current: int, left: float, limit: float) -> int:
@@ -142,15 +143,15 @@ def _closing(pace: Pace, usual: float, limit: float) -> float:
 
 
 def _steps_in(seconds: float, pace: Pace, step: int, usual: float) -> float:
-    """How far it gets from `step` in that time, if its evaluations go on as the last two were."""
+    """How far it gets from `step` in that time, if its evaluations go on as the latest were."""
     stride = pace.strides.mean
     evaluation = _evaluation(pace, usual)
     if len(pace.evaluated) < 2 or not evaluation:
         return seconds * stride / usual
     in_usual = max(pace.evaluations.count - PAUSES, 0) * evaluation / pace.seconds.count
     speed = stride / max(usual - in_usual, pace.seconds.least or usual)
-    before, last = pace.evaluated
-    period = last - before
+    last = pace.evaluated[-1]
+    period = max((last - pace.evaluated[0]) / (len(pace.evaluated) - 1), step - last)
     ahead = (last - step) % period  # one at this very step is still within `seconds`
     if seconds * speed <= ahead:
         return seconds * speed

@@ -158,6 +158,17 @@ def test_an_evaluation_within_a_cooldown_is_planned_for(clock, budget):
     assert seconds <= budget and falls.max() <= 2 * np.median(falls[falls > 0])
 
 
+def test_two_evaluations_close_together_do_not_end_a_run_early(clock):
+    scheduler = new("linear(1, 0, '100%')", steps=5000, budget=2000)
+    while not scheduler.finished:
+        run(scheduler, clock, most=1, seconds=1)
+        if scheduler.last_epoch % 100 == 0 or scheduler.last_epoch % 401 == 0:
+            clock[0] += 20
+            scheduler.observe(1.0)
+    fits = [change["steps"] for change in scheduler.changes if change["step"] > 300]
+    assert 1850 <= clock[0] <= 2000 and min(fits) > 1400  # 1,550 steps take 1,940 s
+
+
 @pytest.mark.parametrize("pause", [0, 1000])
 def test_evaluations_take_nothing_from_a_run_that_fits(clock, pause):
     used, _, _ = evaluated(clock, 3 * 140 + pause + 2, 3, 40, pause)
