@@ -153,14 +153,16 @@ import time, spacy
 @spacy.registry.callbacks("hang.v1")
 def hang():
     def before_update(nlp, info):
-        if nlp.config["training"]["dropout"] != 0.1:
+        if nlp.config["training"]["dropout"] != 0.105:
             time.sleep(10**6)
     return before_update
 """
 
 
 def test_a_trial_that_hangs_is_ended(tmp_path):
-    config = write_config(tmp_path, {"training.before_update": {"@callbacks": "hang.v1"}})
+    """A trial's dropout is drawn at random, with two decimals, so it is never the config's."""
+    changes = {"training.dropout": 0.105, "training.before_update": {"@callbacks": "hang.v1"}}
+    config = write_config(tmp_path, changes)
     (code := tmp_path / "code.py").write_text(HANG)
     seen, options = [], {"budget": "80s", "trials": 1, "search": "dropout", "code": code}
     found = tune(config, tmp_path / "tuned.cfg", on_trial=lambda *a: seen.append(a), **options)
